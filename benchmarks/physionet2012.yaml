@@ -1,0 +1,11 @@
+# Death in hospital, predicted at 48 hours (PhysioNet/CinC Challenge 2012).
+# The sites are ICU types: 1 coronary care, 2 cardiac surgery recovery, 3 medical, 4 surgical.
+name: physionet2012
+data:
+  format: physionet2012
+  path: data/physionet2012
+  static: [Age, Gender, Height, Weight]
+task:
+  kind: mortality
+  predict_at: 48h
+hold_out: site

@@ -1,0 +1,39 @@
+"""`crossward predict`."""
+
+from datetime import datetime
+from pathlib import Path
+
+import polars as pl
+
+from crossward.api.prepare import StudyLike, as_study
+from crossward.model.predict import predict_records
+from crossward.model.risk_file import require_writable, write_risks
+from crossward.model.saved import Model
+
+
+def predict(
+    model: Model | str | Path,
+    study: StudyLike,
+    out: str | Path | None = None,
+    *,
+    as_of: datetime | str | None = None,
+    embeddings: bool = False,
+) -> pl.DataFrame:
+    """A row for every stay in the study's `data`. No task and no outcomes are needed.
+
+    `as_of` is the present moment: a timestamp, or a duration from each stay's start.
+    """
+    study = as_study(study)
+    if out is not None:
+        require_writable(Path(out))
+    model = model if isinstance(model, Model) else Model.load(Path(model))
+    moment = None if as_of is None else str(as_of)
+    table = pl.concat(
+        predict_records(
+            model, model.inputs.read(data), moment, embeddings=embeddings, accept=study.accept
+        )
+        for data in study.data
+    )
+    if out is not None:
+        write_risks(table, Path(out))
+    return table

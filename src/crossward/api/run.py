@@ -1,0 +1,77 @@
+"""`crossward run`."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from crossward.api.prepare import StudyLike, as_study, prepare
+from crossward.experiment.folds import outer_folds
+from crossward.experiment.preflight import preflight, single_environment_warning
+from crossward.experiment.results import jsonable, summarise
+from crossward.experiment.runner import Runner
+from crossward.experiment.store import versions
+from crossward.experiment.verdict import verdict
+from crossward.model.saved import Model
+from crossward.outputs import OutputFolder
+from crossward.report.page import render_report
+from crossward.report.paper_tables import write_tables
+
+log = logging.getLogger(__name__)
+
+OUTPUTS = ("model", "predictions.parquet", "tables", "results.json", "report.html")
+PREDICTION_COLUMNS = (
+    *("method", "seed", "held_out", "split", "subject_id", "stay_id", "site"),
+    *("prediction_time", "label", "risk"),
+)
+
+
+def run(
+    study: StudyLike,
+    out: str | Path,
+    *,
+    methods: Sequence[str] | None = None,
+    seeds: int | None = None,
+) -> dict[str, Any]:
+    """Hold out each site in turn, compare the methods, and write the report and a model.
+
+    Returns the contents of results.json. A rerun into the same folder keeps the finished fits
+    whose inputs and settings are unchanged.
+    """
+    study = as_study(study).with_options(methods=methods, seeds=seeds)
+    folder = OutputFolder(Path(out), OUTPUTS)
+    folder.require_free()
+    prepared = prepare(study)
+    cohort = prepared.cohort
+    folds = outer_folds(cohort.labelled, study.hold_out, calendar=cohort.calendar)
+    planned = preflight(cohort, study, folds)
+    with folder.locked():
+        runner = Runner(cohort, study, folder.work / "fits")
+        runner.run(folds)
+        log.info("Scoring, and writing the report.")
+        predictions, fits = runner.collect(folds)
+        warnings = [single_environment_warning(planned, study), *prepared.findings]
+        results = jsonable(
+            {
+                "name": study.name,
+                **summarise(cohort, prepared.task, predictions, fits, study.seed),
+                "folds": planned,
+                "warnings": [warning for warning in warnings if warning],
+                "settings": study.model_dump(mode="json"),
+                "versions": versions(),
+            }
+        )
+        results["verdict"] = verdict(results)
+        with folder.publish() as new:
+            Model.of(runner.final_model(), prepared.task, prepared.sources, cohort).save(
+                new / "model"
+            )
+            predictions.select(PREDICTION_COLUMNS).write_parquet(new / "predictions.parquet")
+            write_tables(results, new / "tables")
+            (new / "results.json").write_text(
+                json.dumps(results, allow_nan=False), encoding="utf-8"
+            )
+            (new / "report.html").write_text(render_report(results), encoding="utf-8")
+        runner.store.forget_other_data()
+    return results

@@ -1,0 +1,21 @@
+"""`crossward simulate`."""
+
+from pathlib import Path
+
+from crossward.outputs import OutputFolder
+from crossward.simulation.settings import Simulation
+from crossward.simulation.write import FILES, write_simulation
+from crossward.study import validated
+
+
+def simulate(out: str | Path, **dials: float) -> Path:
+    """Write simulated hospitals, and return the path of their mortality study.
+
+    `dials` are hospitals, subjects, seed, practice, measuring, ordering, offsets, coding and
+    case_mix.
+    """
+    settings = validated(Simulation, dials, "simulate")
+    folder = OutputFolder(Path(out), FILES)
+    with folder.locked(), folder.publish() as new:
+        write_simulation(settings, new)
+    return Path(out) / "study.yaml"

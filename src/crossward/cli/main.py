@@ -1,0 +1,137 @@
+"""The commands. Each is a thin call to the function of the same name."""
+
+import logging
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import crossward
+from crossward.cli import printing
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they would print local variables, which hold patient data
+)
+
+StudyFile = Annotated[Path, typer.Argument(help="The study file (YAML).")]
+OutFolder = Annotated[Path, typer.Option(help="The folder to write to.")]
+Subjects = Annotated[int, typer.Option(help="Subjects at each hospital.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"crossward {version('crossward')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train clinical risk models, and test them at hospitals that they never saw."""
+
+
+@app.command()
+def demo(out: OutFolder, subjects: Subjects = 1500) -> None:
+    """Simulate four hospitals and run the whole study, offline."""
+    printing.print_results(crossward.demo(out, subjects=subjects), out)
+
+
+@app.command()
+def simulate(
+    out: OutFolder,
+    hospitals: Annotated[int, typer.Option(help="How many hospitals.")] = 4,
+    subjects: Subjects = 1500,
+    seed: Annotated[int, typer.Option(help="Draws the patients and the hospitals' habits.")] = 0,
+    practice: Annotated[float, typer.Option(help="Multiplies the next four dials.")] = 1.0,
+    measuring: Annotated[float, typer.Option(help="What is measured, and how often.")] = 1.0,
+    ordering: Annotated[float, typer.Option(help="Ordering habits.")] = 1.0,
+    offsets: Annotated[float, typer.Option(help="Device offsets.")] = 1.0,
+    coding: Annotated[float, typer.Option(help="Coding habits.")] = 1.0,
+    case_mix: Annotated[float, typer.Option(help="How old and how ill patients are.")] = 1.0,
+) -> None:
+    """Write simulated hospitals and their study files. A dial at 0 makes them alike."""
+    study = crossward.simulate(
+        out,
+        hospitals=hospitals,
+        subjects=subjects,
+        seed=seed,
+        practice=practice,
+        measuring=measuring,
+        ordering=ordering,
+        offsets=offsets,
+        coding=coding,
+        case_mix=case_mix,
+    )
+    print(f"Study file: {study}")
+
+
+@app.command()
+def check(study: StudyFile) -> None:
+    """Audit the data and show the cohort. Trains nothing."""
+    printing.print_check(crossward.check(study))
+
+
+@app.command()
+def run(
+    study: StudyFile,
+    out: OutFolder,
+    methods: Annotated[
+        str | None, typer.Option(help="Methods, separated by commas, or `paper`.")
+    ] = None,
+    seeds: Annotated[int | None, typer.Option(help="How many times to repeat each fit.")] = None,
+) -> None:
+    """Hold out each site in turn, compare the methods, and write the report and a model."""
+    names = None if methods is None else methods.replace(",", " ").split()
+    printing.print_results(crossward.run(study, out, methods=names, seeds=seeds), out)
+
+
+@app.command()
+def train(
+    study: StudyFile,
+    out: Annotated[Path, typer.Option(help="The model folder to write.")],
+    method: Annotated[str | None, typer.Option(help="By default the study's first.")] = None,
+) -> None:
+    """Fit one method on all sites."""
+    crossward.train(study, out, method=method)
+    print(f"Model: {out}")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A model folder.")],
+    study: StudyFile,
+    out: Annotated[Path, typer.Option(help="The .csv or .parquet file to write.")],
+    as_of: Annotated[
+        str | None, typer.Option(help="The present: a timestamp, or a duration into each stay.")
+    ] = None,
+    embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the embedding h.")] = False,
+) -> None:
+    """Give a risk to each stay in the study's data. Needs no task and no outcomes."""
+    table = crossward.predict(model, study, out, as_of=as_of, embeddings=embeddings)
+    printing.print_statuses(table, out)
+
+
+def main() -> None:
+    """Status 2 is bad input, with one message. Status 1, with a traceback, is a fault of ours."""
+    log = logging.getLogger("crossward")
+    log.handlers = [printing.stderr_handler()]
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="crossward")
+    except crossward.InputError as error:
+        log.error(error)
+        sys.exit(2)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        log.error(
+            f"{place}{error.strerror or error}. Check the path, its permissions and free space."
+        )
+        sys.exit(2)

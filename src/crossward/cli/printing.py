@@ -1,0 +1,74 @@
+"""Results go to standard output; progress, warnings and errors to standard error."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from crossward.api.check import Checked
+
+MOST_SITES_A_LINE = 8
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        return prefix + record.getMessage()
+
+
+def stderr_handler() -> logging.Handler:
+    """Says each warning once, however many fits repeat it."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        repeated = record.levelno == logging.WARNING and record.getMessage() in said
+        said.add(record.getMessage())
+        return not repeated
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    handler.addFilter(is_new)
+    return handler
+
+
+def print_check(checked: "Checked") -> None:
+    flow = [
+        ["Cohort flow", "excluded", "remaining", ""],
+        ["All", "", f"{checked.candidates:,}", ""],
+    ]
+    for step in checked.flow:
+        counts = [f"{site}: {count:,}" for site, count in step.by_site.items()]
+        where = ", ".join(counts) if len(counts) <= MOST_SITES_A_LINE else f"at {len(counts)} sites"
+        flow.append([step.reason, f"{step.excluded:,}", f"{step.remaining:,}", where])
+    _print_table(flow)
+    print()
+    sites = [["Site", "rows", "subjects", "outcomes", "rate", ""]]
+    for site, fold, rows, subjects, outcomes in checked.sites.iter_rows():
+        counts = [f"{rows:,}", f"{subjects:,}", f"{outcomes:,}", f"{outcomes / rows:.1%}"]
+        sites.append([site, *counts, "" if fold == site else fold])
+    _print_table(sites)
+    for finding in checked.findings:
+        print(f"\n{finding}")
+
+
+def print_results(results: dict[str, Any], out: Path) -> None:
+    verdict = results["verdict"]
+    print(verdict["headline"])
+    for line in verdict["points"] + verdict["cautions"]:
+        print(f"- {line}")
+    print(f"Report: {out / 'report.html'}")
+
+
+def print_statuses(table: "pl.DataFrame", out: Path) -> None:
+    counts = table["status"].value_counts().sort("status").iter_rows()
+    print(f"{out}: {', '.join(f'{count:,} {status}' for status, count in counts)}")
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    """Text in the first and last columns, and numbers between."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *numbers, last in rows:
+        middle = [cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=False)]
+        print("  ".join([first.ljust(widths[0]), *middle, last]).rstrip())

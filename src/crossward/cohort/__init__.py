@@ -1,0 +1,1 @@
+"""Who is eligible, their labels, the cut at the prediction time, and the splits."""

@@ -1,0 +1,144 @@
+"""From records to a cohort that is ready to train on."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from crossward.cohort.cut import cut_inputs
+from crossward.cohort.eligibility import eligible
+from crossward.cohort.examples import Examples
+from crossward.cohort.flow import UNKNOWN, Flow, Step, count_steps
+from crossward.cohort.groups import assign_folds, is_period
+from crossward.cohort.harmonise import harmonise, usual_units
+from crossward.cohort.settings import NONE, CohortSettings, Task
+from crossward.cohort.splits import split_subjects
+from crossward.errors import InputError
+from crossward.sources.records import Records
+
+COLUMNS = (
+    *("stay", "subject", "subject_id", "stay_id", "order", "site", "environment", "start"),
+    *("prediction_time", "label", "known_at", "true_risk", "excluded"),
+)
+FINGERPRINT_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """`site` is the value of `hold_out`, and `fold` the group of sites that is held out together.
+
+    Rows with a null label are eligible but for their outcome. Only pretraining uses them.
+    """
+
+    examples: Examples
+    candidates: int
+    flow: list[Step]
+    calendar: bool
+    units: dict[str, str]
+    kinds: dict[str, str]
+
+    @property
+    def labelled(self) -> pl.DataFrame:
+        return self.examples.rows.drop_nulls("label")
+
+    @cached_property
+    def sites(self) -> pl.DataFrame:
+        """The rows, subjects and outcomes of each site."""
+        return (
+            self.labelled.group_by("site", "fold")
+            .agg(rows=pl.len(), subjects=pl.col("subject").n_unique(), outcomes=pl.sum("label"))
+            .sort("site")
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with any row, label, split or input."""
+        digest = hashlib.sha256()
+        for table in (self.examples.rows, self.examples.inputs):
+            for part in table.iter_slices(FINGERPRINT_ROWS):
+                digest.update(part.write_csv().encode())
+        return digest.hexdigest()
+
+
+def require_task(settings: CohortSettings) -> Task:
+    if settings.task is None:
+        raise InputError("The study has no `task`, which says what to predict and when. Add one.")
+    return settings.task
+
+
+def build_cohort(sources: Sequence[Records], settings: CohortSettings) -> Cohort:
+    task = require_task(settings)
+    flow = _merged([eligible(records, settings, task) for records in sources])
+    calendar = is_period(sources[0], settings.hold_out)
+    if settings.hold_out != NONE:
+        flow = _one_site_a_subject(flow, settings.hold_out)
+    steps = count_steps(flow)
+    if empty := next((step for step in steps if not step.remaining), None):
+        raise InputError(
+            f"Nobody is left in the cohort: the last {empty.excluded:,} stays were excluded at "
+            f'"{empty.reason}". Check that criterion, or the task\'s timing.'
+        )
+
+    excluded = pl.col("excluded")
+    rows = (
+        flow.points.filter(
+            excluded.is_null() | (excluded.str.starts_with(UNKNOWN) & pl.col("at_home"))
+        )
+        .with_columns(label=pl.when(excluded.is_null()).then("label").cast(pl.Int8))
+        .sort("subject", "order", "prediction_time")
+    )
+    _require_both_classes(rows["label"].drop_nulls(), task)
+    sizes = dict(rows.drop_nulls("label").group_by("site").len().iter_rows())
+    folds = assign_folds(sizes, settings.folds, in_order=calendar)
+    rows = rows.filter(pl.col("site").is_in(list(folds))).with_row_index("row")
+    rows = rows.with_columns(
+        fold=pl.col("site").replace_strict(folds), part=split_subjects(rows, settings.seed)
+    )
+    inputs = pl.concat(
+        cut_inputs(records, rows.filter(source=number), task)
+        for number, records in enumerate(sources)
+    )
+    units = usual_units(inputs)
+    rows = rows.drop("row", "stay", "source", "order", "excluded", "at_home")
+    kinds = {name: kind for records in sources for name, kind in records.columns.kinds.items()}
+    examples = Examples(rows, harmonise(inputs, units))
+    return Cohort(examples, flow.points.height, steps, calendar, units, kinds)
+
+
+def _merged(flows: list[Flow]) -> Flow:
+    """Separate sources hold separate people, whatever their ids."""
+    points = pl.concat(
+        flow.points.select(*COLUMNS, source=number) for number, flow in enumerate(flows)
+    )
+    subject = (pl.col("source").cast(pl.Int64) * 2**32 + pl.col("subject")).rank("dense")
+    reasons = tuple(reason for flow in flows for reason in flow.reasons)
+    return Flow(points.with_columns(subject=subject, at_home=True), reasons)
+
+
+def _one_site_a_subject(flow: Flow, hold_out: str) -> Flow:
+    """A subject belongs to the site of their first eligible stay.
+
+    Dropping everyone who moves would select on the future.
+    """
+    excluded = pl.col("excluded")
+    homes = (
+        flow.points.filter(excluded.is_null() | excluded.str.starts_with(UNKNOWN))
+        .sort(excluded.is_not_null(), "order")
+        .unique("subject", keep="first", maintain_order=True)
+        .select("subject", home="site")
+    )
+    points = flow.points.join(homes, on="subject", how="left")
+    points = points.with_columns(at_home=pl.col("site") == pl.col("home")).drop("home")
+    reason = f"Subject's first eligible stay was in another {hold_out}"
+    return Flow(points, flow.reasons).exclude(reason, ~pl.col("at_home"))
+
+
+def _require_both_classes(label: pl.Series, task: Task) -> None:
+    if label.n_unique() < 2:
+        source = {"column": f"task.label (`{task.label}`)", "labels": str(task.path)}
+        raise InputError(
+            f"All {len(label):,} eligible stays have the label {label[0]}, so there is nothing to "
+            f"learn. Check {source.get(task.kind, 'the task')} and the criteria."
+        )

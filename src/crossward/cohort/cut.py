@@ -1,0 +1,121 @@
+"""The cut at the prediction time: the only way from records to a model's inputs."""
+
+import logging
+
+import numpy as np
+import polars as pl
+
+from crossward.cohort.examples import INPUT_SCHEMA, STATIC_PREFIX
+from crossward.cohort.settings import Timing
+from crossward.errors import InputError
+from crossward.sources.events import matching
+from crossward.sources.files import header_key
+from crossward.sources.records import Records
+from crossward.sources.settings import EVERY
+from crossward.sources.times import looks_like_times
+
+log = logging.getLogger(__name__)
+
+MOST_INPUTS = 200_000_000
+
+
+def cut_inputs(records: Records, points: pl.DataFrame, timing: Timing) -> pl.DataFrame:
+    """What was known at each point, with its `unit`. `points` gives each one's `row`.
+
+    An event exactly at the prediction time counts, and so does one exactly `lookback` before it.
+    """
+    schema = pl.Schema({**INPUT_SCHEMA, "unit": pl.String})
+    parts = [_static(records, points, name) for name in records.data.static]
+    if records.events is not None:
+        ignored = matching(records.events["code"], records.data.ignore)
+        events = known_times(records, records.events.filter(~pl.col("code").is_in(ignored)))
+        parts.append(_events(records, events, points, timing))
+    inputs = pl.concat(
+        [schema.to_frame(), *(part.select(schema.names()).cast(schema) for part in parts)]
+    )
+    return _with_declared_units(records, points, inputs)
+
+
+def known_times(records: Records, events: pl.DataFrame) -> pl.DataFrame:
+    """Billing codes, and events with no time, are known only when their stay ends."""
+    late = is_known_at_end(records, events)
+    moved = events.filter(late)
+    if moved.is_empty():
+        return events
+    log.info(f"{moved.height:,} billing codes and untimed events count from the end of their stay.")
+    # One that names no stay belongs to the last that began by that day. Its stamp may be a bare date.
+    stays = records.stays.select("subject", "start", during="stay").sort("start")
+    moved = (
+        moved.with_columns(day_end=pl.col("time").dt.truncate("1d").dt.offset_by("1d"))
+        .sort("day_end")
+        .join_asof(stays, left_on="day_end", right_on="start", by="subject", check_sortedness=False)
+    )
+    end = records.stays["end"].gather(moved["stay"].fill_null(moved["during"]))
+    moved = moved.with_columns(time=pl.when(end.is_not_null()).then(pl.max_horizontal("time", end)))
+    return pl.concat([events.filter(~late), moved.select(events.columns).drop_nulls("time")])
+
+
+def is_known_at_end(records: Records, events: pl.DataFrame) -> pl.Expr:
+    billing = matching(events["code"], records.data.billing_codes)
+    return pl.col("time").is_null() | pl.col("code").is_in(billing)
+
+
+def _static(records: Records, points: pl.DataFrame, name: str) -> pl.DataFrame:
+    columns = records.columns
+    if looks_like_times(columns.cells(name, "data.static")):
+        raise InputError(
+            f"data.static: {columns.place(name)} holds dates, which would not carry over to other "
+            "years. Derive a number from it in data.derive, such as an age."
+        )
+    return (
+        columns.values(name, "data.static")[points["stay"]]
+        .with_columns(
+            points["row"], code=pl.lit(STATIC_PREFIX + header_key(name)), hours=None, unit=None
+        )
+        .filter(pl.col("value").is_not_null() | pl.col("category").is_not_null())
+    )
+
+
+def _events(
+    records: Records, events: pl.DataFrame, points: pl.DataFrame, timing: Timing
+) -> pl.DataFrame:
+    owner = "subject" if records.shares_clock else "stay"
+    events = events.drop_nulls(owner)
+    now = points["prediction_time"]
+    since = points["start"] if timing.lookback is None else now - timing.lookback
+    # With events sorted by owner and time, each point's inputs are one run of them.
+    moments, rank = np.unique(events["time"].to_numpy(), return_inverse=True)
+    stride = len(moments) + 1
+    keys = events[owner].to_numpy().astype(np.int64) * stride + rank
+    order = np.argsort(keys)
+    base = points[owner].to_numpy().astype(np.int64) * stride
+    bounds = [moments.searchsorted(since.to_numpy()), moments.searchsorted(now.to_numpy(), "right")]
+    first, stop = keys[order].searchsorted(base + np.array(bounds))
+    counts = np.maximum(stop - first, 0)
+    if counts.sum() > MOST_INPUTS:
+        raise InputError(
+            f"The predictions have {counts.sum():,} inputs in all, over the limit of "
+            f"{MOST_INPUTS:,}. Shorten task.lookback, or predict less often."
+        )
+    point = np.repeat(np.arange(points.height), counts)
+    index = np.arange(len(point)) + (first - (counts.cumsum() - counts))[point]
+    return events[order[index]].with_columns(
+        row=points["row"].gather(point),
+        hours=(now.gather(point) - pl.col("time")).dt.total_microseconds() / 3.6e9,
+    )
+
+
+def _with_declared_units(
+    records: Records, points: pl.DataFrame, inputs: pl.DataFrame
+) -> pl.DataFrame:
+    """`data.units` states a unit where the file does not, for all sites or for one."""
+    if not records.data.units:
+        return inputs
+    sites = records.stays["site"].gather(points["stay"])
+    site = inputs["row"].replace_strict(points["row"], sites, return_dtype=pl.String)
+    for name, by_site in records.data.units.items():
+        codes = matching(inputs["code"], [name, STATIC_PREFIX + header_key(name)])
+        declared = site.replace_strict(by_site, default=by_site.get(EVERY), return_dtype=pl.String)
+        stated = pl.when(pl.col("code").is_in(codes)).then(declared)
+        inputs = inputs.with_columns(pl.col("unit").fill_null(stated))
+    return inputs

@@ -1,0 +1,89 @@
+"""One source's stays, through the criteria and the task."""
+
+import polars as pl
+
+from crossward.cohort import tasks
+from crossward.cohort.flow import Flow
+from crossward.cohort.groups import environment_of, group_of
+from crossward.cohort.label_file import from_file, labelled_points
+from crossward.cohort.readmission import readmission
+from crossward.cohort.settings import NONE, CohortSettings, Criterion, Task
+from crossward.cohort.timing import prediction_points
+from crossward.errors import InputError
+from crossward.sources.records import Records
+
+LABELLERS = {
+    "column": tasks.column,
+    "mortality": tasks.mortality,
+    "deterioration": tasks.deterioration,
+    "readmission": readmission,
+    "labels": from_file,
+}
+
+
+def eligible(records: Records, settings: CohortSettings, task: Task) -> Flow:
+    _refuse_late_features(records, settings, task)
+    points = (labelled_points if task.kind == "labels" else prediction_points)(records, task)
+    flow = Flow(points.with_columns(excluded=pl.lit(None, pl.String)))
+    flow = flow.with_columns(
+        site=flow.by_stay(group_of(records, settings.hold_out, "hold_out")),
+        environment=flow.by_stay(environment_of(records, settings)),
+        true_risk=flow.by_stay(records.columns.values(task.true_risk, "task.true_risk")["value"])
+        if task.true_risk
+        else pl.lit(None, pl.Float64),
+    )
+    group = "site" if settings.hold_out == NONE else settings.hold_out
+    flow = flow.exclude(f"No {group} recorded", pl.col("site").is_null())
+    for name, criterion in settings.include.items():
+        flow = _apply(flow, records, name, criterion)
+    if records.has_end:
+        flow = flow.exclude("Stay ends before it starts", pl.col("end") < pl.col("start"))
+        if task.predict_at == "discharge":
+            flow = flow.exclude("Still admitted", pl.col("end").is_null())
+        elif task.predict_at is not None:
+            ended = pl.col("end") < pl.col("prediction_time")
+            flow = flow.exclude("Stay ended before the prediction time", ended)
+    return LABELLERS[task.kind](flow, records, task)
+
+
+def _apply(flow: Flow, records: Records, name: str, criterion: Criterion) -> Flow:
+    met = flow.by_stay(records.columns.truth(criterion.where, f"include.{name}"))
+    if criterion.if_unknown is None and (nulls := flow.count(met.is_null())):
+        raise InputError(
+            f"include.{name}: `{criterion.where}` meets a blank in {nulls:,} stays of "
+            f"{records.columns.where}. Say what that means, as in "
+            f"`{name}: {{where: ..., if_unknown: exclude}}`, or with `include`."
+        )
+    flow = flow.exclude(f"Criterion {name}: not met", ~met)
+    if criterion.if_unknown == "exclude":
+        flow = flow.exclude(f"Criterion {name}: unknown", met.is_null())
+    return flow
+
+
+def _refuse_late_features(records: Records, settings: CohortSettings, task: Task) -> None:
+    columns = records.columns
+    late = [*records.outcome_columns, task.outcome_time, task.true_risk]
+    if task.predict_at != "discharge":
+        late += ["end", "death_time"]
+    # These may be computed from several columns, some of which are fair features on their own.
+    wholly = [
+        task.label,
+        "died" if task.predict_at != "discharge" and columns.has("died") else None,
+    ]
+    for name in records.data.static:
+        columns.cells(name, "data.static")
+        sources = columns.sources(name, "data.static")
+        found = [n for n in late if n and columns.has(n) and columns.sources(n, "task") <= sources]
+        found += [n for n in wholly if n and set() < columns.sources(n, "task.label") <= sources]
+        if found:
+            raise InputError(
+                f"data.static: {name!r} gives away `{found[0]}`, which is the outcome or is known "
+                "only after the prediction time. Remove it from data.static."
+            )
+        for other in ("subject_id", "stay_id", settings.hold_out):
+            same = columns.has(other) and not columns.is_derived(other)
+            if same and not columns.is_derived(name) and sources == columns.sources(other, "data"):
+                raise InputError(
+                    f"data.static: {name!r} is the {other} itself, which says nothing at an unseen "
+                    "site. Remove it from data.static."
+                )

@@ -1,0 +1,80 @@
+"""Readmission. The next stay is looked for among all stays at all sites, before any criterion."""
+
+import polars as pl
+
+from crossward.cohort.death import deaths
+from crossward.cohort.flow import UNKNOWN, Flow
+from crossward.cohort.settings import Task
+from crossward.cohort.timing import follow_up_end, require_end
+from crossward.errors import InputError
+from crossward.settings import format_duration
+from crossward.sources.records import Records
+
+
+def readmission(flow: Flow, records: Records, task: Task) -> Flow:
+    require_end(records, "Readmission")
+    if not records.shares_clock:
+        raise InputError(
+            f"Readmission needs the date on which each stay began, but {records.columns.where} has "
+            "no `start`. Name it in data.columns, or use kind: column for a ready-made label."
+        )
+    died, _ = deaths(records, task.death_grace)
+    stays = _with_next_admissions(records, task)
+    stops = follow_up_end(records)
+    if stops is None:  # the extract shows nothing past its last admission or discharge
+        stops = stays.select(
+            pl.max_horizontal("start", "end").max().repeat_by(pl.len()).explode()
+        ).to_series()
+
+    closes = pl.col("end") + task.horizon
+    flow = flow.with_columns(
+        **{name: flow.by_stay(stays[name]) for name in ("sure", "unsure")}, known_at=closes
+    )
+    flow = flow.exclude("Died in hospital", flow.by_stay(died))
+    flow = flow.exclude(
+        f"Transferred (next stay within {format_duration(task.min_gap)})",
+        flow.by_stay(stays["transferred"]),
+    )
+    flow = flow.exclude(f"{UNKNOWN}: survival is blank", flow.by_stay(died).is_null())
+    # Early readmissions are left out too: keeping only them would inflate the rate.
+    too_soon = (closes > flow.by_stay(stops)).fill_null(True)
+    flow = flow.exclude(f"{UNKNOWN}: follow-up ends too soon", too_soon)
+
+    readmitted, in_doubt = (
+        (pl.col(name) <= closes).fill_null(False) for name in ("sure", "unsure")
+    )
+    flow = flow.with_columns(label=pl.when(readmitted | ~in_doubt).then(readmitted))
+    if not task.if_unknown and (nulls := flow.count(pl.col("label").is_null())):
+        raise InputError(
+            f"task.counts_if: `{task.counts_if}` meets a blank in the next stay of {nulls:,} stays. "
+            "Say what that means in task.if_unknown: exclude, negative or positive."
+        )
+    if task.if_unknown in ("negative", "positive"):
+        return flow.with_columns(label=pl.col("label").fill_null(task.if_unknown == "positive"))
+    return flow.exclude(f"{UNKNOWN}: blank", pl.col("label").is_null())
+
+
+def _with_next_admissions(records: Records, task: Task) -> pl.DataFrame:
+    """Stays that overlap, or follow within `min_gap`, are one episode. Only its last discharges.
+
+    `sure` is the start of the next episode that counts, and `unsure` of the next that might.
+    """
+    counts = records.columns.truth(task.counts_if, "task.counts_if") if task.counts_if else True
+    end = pl.col("end").fill_null(pl.datetime(9999, 1, 1))
+    reach = end.cum_max().shift().over("subject")
+    stays = (
+        records.stays.with_columns(counts=counts)
+        .sort("subject", "start", "order")
+        .with_columns(opens=(pl.col("start") > reach + task.min_gap).fill_null(True))
+        .with_columns(episode=pl.col("opens").cum_sum())
+    )
+
+    def next_start(condition: pl.Expr) -> pl.Expr:
+        start = pl.when(pl.col("opens") & condition).then("start")
+        return start.shift(-1).backward_fill().over("subject")
+
+    return stays.with_columns(
+        transferred=end.rank("ordinal").over("episode") < pl.len().over("episode"),
+        sure=next_start(pl.col("counts")),
+        unsure=next_start(pl.col("counts").is_null()),
+    ).sort("stay")

@@ -1,0 +1,33 @@
+"""Training, validation and internal test parts, by subject."""
+
+import zlib
+
+import numpy as np
+import polars as pl
+
+# 70/15/15, spread out so that any run of subjects is split in nearly those shares.
+_CYCLE = np.array(
+    [{1: "validation", 4: "test"}.get(n % 7, "training") for n in range(20)], dtype=object
+)
+
+
+def split_subjects(rows: pl.DataFrame, seed: int) -> pl.Series:
+    """Each row's part. Subjects are dealt within their site and outcome.
+
+    A site's split depends on its own rows only, so no other site's labels can move it. Subjects
+    with no known outcome are for training.
+    """
+    subjects = (
+        rows.group_by("subject")
+        .agg(pl.col("site").min(), pl.col("label").max())
+        .drop_nulls("label")
+        .sort("subject")
+    )
+    dealt = []
+    for (site,), members in subjects.group_by("site"):
+        random = np.random.default_rng([seed, zlib.crc32(site.encode())])
+        members = members[random.permutation(members.height)].sort("label", maintain_order=True)
+        places = (random.integers(len(_CYCLE)) + np.arange(members.height)) % len(_CYCLE)
+        dealt.append(members.select("subject", part=pl.Series(_CYCLE[places], dtype=pl.String)))
+    parts = rows.join(pl.concat(dealt), on="subject", how="left", maintain_order="left")
+    return parts["part"].fill_null("training")

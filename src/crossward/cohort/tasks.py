@@ -1,0 +1,83 @@
+"""Each kind of task gives a flow its `label`, and `known_at`, the time when that was settled."""
+
+import polars as pl
+
+from crossward.cohort.cut import is_known_at_end
+from crossward.cohort.death import deaths, happened
+from crossward.cohort.flow import UNKNOWN, Flow
+from crossward.cohort.settings import Task
+from crossward.cohort.window import label_by_window
+from crossward.errors import InputError, suggest
+from crossward.sources.events import matching
+from crossward.sources.records import Records
+
+MEANING = {"negative": False, "positive": True}
+
+
+def column(flow: Flow, records: Records, task: Task) -> Flow:
+    columns, sql = records.columns, str(task.label)
+    label = columns.truth(sql, "task.label")
+    computed = not columns.has(sql) or columns.is_derived(sql)
+    if computed and not task.if_unknown and (nulls := flow.count(flow.by_stay(label).is_null())):
+        raise InputError(
+            f"task.label: `{sql}` meets a blank in {nulls:,} stays of {columns.where}. Say what "
+            "that means in task.if_unknown: exclude, negative or positive."
+        )
+    if task.if_unknown in MEANING:
+        label = label.fill_null(MEANING[task.if_unknown])
+    if not task.outcome_time:
+        flow = flow.with_columns(label=flow.by_stay(label), known_at=pl.col("end"))
+        return flow.exclude(f"{UNKNOWN}: blank", pl.col("label").is_null())
+    time = columns.times(task.outcome_time, "task.outcome_time")
+    time = pl.select(pl.when(label).then(time)).to_series()
+    flow = flow.exclude(
+        f"{UNKNOWN}: its time is blank", flow.by_stay(label & time.is_null()).fill_null(False)
+    )
+    return label_by_window(flow, records, task, label, time)
+
+
+def mortality(flow: Flow, records: Records, task: Task) -> Flow:
+    return label_by_window(flow, records, task, *deaths(records, task.death_grace))
+
+
+def deterioration(flow: Flow, records: Records, task: Task) -> Flow:
+    """The first of the named events. `death` stands for death in hospital, however it is recorded."""
+    names = [name for name in task.events if name.lower() != "death"]
+    times = [_first_event(records, task, names)] if names else []
+    occurred = pl.lit(False)
+    if len(names) < len(task.events):
+        died, death_time = deaths(records, task.death_grace)
+        occurred = pl.lit(died)
+        times.append(death_time)
+    onset = pl.min_horizontal(times)
+    found = records.stays.select(occurred=onset.is_not_null() | occurred, time=onset)
+    return label_by_window(flow, records, task, found["occurred"], found["time"])
+
+
+def _first_event(records: Records, task: Task, names: list[str]) -> pl.Series:
+    events, stays = records.events, records.stays
+    if events is None:
+        raise InputError(
+            f"task.events names event codes, but {records.data.path} has no events table. Add one, "
+            "or use kind: column."
+        )
+    for name in names:
+        if not matching(events["code"], [name]):
+            raise InputError(
+                f"task.events: no event in {records.data.path} has the code {name!r}. "
+                f"{suggest(name, events['code'].unique().cast(pl.String))}"
+            )
+    found = events.filter(pl.col("code").is_in(matching(events["code"], names)), happened())
+    if (untimed := found.filter(is_known_at_end(records, found))).height:
+        raise InputError(
+            f"task.events: some {untimed['code'][0]!r} events have no time or are billing codes, so "
+            "they cannot be placed before or after the prediction. Name events that have times."
+        )
+    pairs = stays.join(found.select("subject", "time", of_stay="stay"), on="subject")
+    time, own = pl.col("time"), pl.col("of_stay") == pl.col("stay")
+    counts = own  # without a shared clock, only the stay's own events can be placed
+    if records.shares_clock:
+        in_stay = own.fill_null(False) | (time <= pl.col("end")).fill_null(True)
+        counts = (time >= pl.col("start")) & (in_stay | (task.at_stay_end == "unknown"))
+    first = pairs.filter(counts).group_by("stay").agg(time.min())
+    return stays.join(first, on="stay", how="left", maintain_order="left")["time"]

@@ -1,0 +1,89 @@
+"""When each stay gets its predictions."""
+
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from crossward.cohort.settings import Every, Timing
+from crossward.errors import InputError
+from crossward.sources.records import Records
+from crossward.sources.times import TIME
+
+MOST_POINTS = 20_000_000
+
+
+def prediction_points(
+    records: Records, timing: Timing, until: pl.Series | None = None
+) -> pl.DataFrame:
+    """The stays, with a row for each `prediction_time`. Every stay has at least one.
+
+    Repeated predictions run to the stay's end; in an open stay, to `until` or its last event.
+    """
+    at, stays = timing.predict_at, records.stays
+    if records.events is not None and at is None:
+        raise InputError(
+            "task.predict_at is needed, because there are timed events and those after the "
+            "prediction must be cut off. Give a duration such as 24h, or discharge."
+        )
+    if at == "discharge" and records.events is not None:
+        require_end(records, "Predicting at discharge from events")
+    if at is None:
+        return stays.with_columns(prediction_time=pl.lit(None, TIME))
+    if isinstance(at, timedelta):
+        return stays.with_columns(prediction_time=pl.col("start") + at)
+    if not isinstance(at, Every):
+        return stays.with_columns(prediction_time="end")
+    if until is None:
+        require_end(records, "Predicting every few hours")
+        last = stays["end"].fill_null(_last_event(records))
+    else:
+        last = pl.select(pl.min_horizontal(stays["end"], until)).to_series()
+    step = at.every // timedelta(microseconds=1)
+    counts = ((last - stays["start"]).dt.total_microseconds() // step).fill_null(1).clip(1)
+    if counts.sum() > MOST_POINTS:
+        raise InputError(
+            f"task.predict_at gives {counts.sum():,} predictions, over the limit of "
+            f"{MOST_POINTS:,}. Predict less often, or check the stays' end times."
+        )
+    points = stays.with_columns(number=pl.int_ranges(1, counts + 1)).explode("number")
+    elapsed = pl.duration(microseconds=pl.col("number") * step)
+    return points.with_columns(prediction_time=pl.col("start") + elapsed).drop("number")
+
+
+def require_end(records: Records, purpose: str) -> None:
+    if not records.has_end:
+        raise InputError(
+            f"{purpose} needs the time at which each stay ended, but {records.columns.where} has "
+            "no `end` column. Name it in data.columns, as in `columns: {end: discharged}`."
+        )
+
+
+def follow_up_end(records: Records) -> pl.Series | None:
+    """For each stay, when observation stops: `data.follow_up_end` as a column, date or `complete`."""
+    given, columns = records.data.follow_up_end, records.columns
+    if given is None:
+        return None
+    if given == "complete":
+        return pl.repeat(datetime(9999, 1, 1), records.stays.height, dtype=TIME, eager=True)
+    if columns.has(given):
+        return columns.times(given, "data.follow_up_end")
+    return read_moment(records, given, "data.follow_up_end")
+
+
+def read_moment(records: Records, text: str, key: str) -> pl.Series:
+    """One timestamp that the user typed, once for each stay."""
+    time = records.columns.clock.read(pl.Series([text]), key)
+    if time.dtype != TIME or time.has_nulls() or not records.columns.dated:
+        raise InputError(
+            f"{key} is {text!r}, but must be a date such as 2024-03-01 14:30, and the stays need "
+            "start dates."
+        )
+    return time.new_from_index(0, records.stays.height)
+
+
+def _last_event(records: Records) -> pl.Series:
+    if records.events is None:
+        return records.stays["start"]
+    owner = "subject" if records.shares_clock else "stay"
+    last = records.events.group_by(owner).agg(pl.col("time").max())
+    return records.stays.join(last, on=owner, how="left", maintain_order="left")["time"]

@@ -1,0 +1,32 @@
+"""The one error that users can mend, and help for wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Bad input. The message names the file, column or key, the cause and the remedy."""
+
+
+class TrainingError(InputError):
+    """A fit diverged under the settings given."""
+
+
+def nearest(name: str, choices: Iterable[str], most: int = 3) -> list[str]:
+    """The choices that look most like `name`, best first."""
+    by_lower = {choice.lower(): choice for choice in sorted(choices)}
+    matches = difflib.get_close_matches(name.lower(), by_lower, n=most, cutoff=0.0)
+    return [by_lower[match] for match in matches]
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choices."""
+    matches = nearest(name, choices)
+    return f"The nearest are: {quoted(matches)}." if matches else "There are none to choose from."
+
+
+def quoted(values: Iterable[object], most: int = 8) -> str:
+    """A short list for a message."""
+    shown = [repr(str(value)[:60]) for value in values]
+    more = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more

@@ -1,0 +1,61 @@
+"""What can be known to go wrong before any training."""
+
+import logging
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+
+from crossward.audit.coverage import coverage
+from crossward.cohort.build import Cohort
+from crossward.cohort.settings import NONE
+from crossward.errors import quoted
+from crossward.experiment.fits import LABELLED
+from crossward.experiment.folds import Fold
+from crossward.experiment.settings import ExperimentSettings
+from crossward.experiment.tuning import inner_folds
+from crossward.features.environments import merge_environments
+from crossward.features.vocabulary import Vocabulary
+from crossward.methods.fitted import require_trainable
+from crossward.methods.registry import PLAIN
+
+log = logging.getLogger(__name__)
+
+MOST_LISTED = 10
+
+
+def preflight(cohort: Cohort, settings: ExperimentSettings, folds: list[Fold]) -> dict[str, Any]:
+    """For each fold: its training environments, and how well its inputs cover the held-out site."""
+    found = {}
+    for fold in folds:
+        seen = cohort.examples.filter(fold.for_fitting)
+        require_trainable(seen.rows, "" if fold.held_out == NONE else f" without {fold.held_out!r}")
+        if settings.tuning:
+            inner_folds(seen.rows, settings.tuning.folds, calendar=cohort.calendar)
+        training = seen.filter(LABELLED & (pl.col("part") == "training"))
+        merged = merge_environments(training.rows, settings.training.batch_size)
+        entry: dict[str, Any] = {
+            "environments": len(set(merged.values())),
+            "before_merging": len(merged),
+        }
+        vocabulary = Vocabulary.fit(training)
+        if len(external := cohort.examples.filter(fold.external & LABELLED)):
+            covered = asdict(coverage(external, vocabulary, f"The held-out site {fold.held_out!r}"))
+            entry |= covered | {"absent": covered["absent"][:MOST_LISTED]}
+        found[fold.held_out] = entry
+    if warning := single_environment_warning(found, settings):
+        log.warning(warning)
+    return found
+
+
+def single_environment_warning(folds: dict[str, Any], settings: ExperimentSettings) -> str | None:
+    alone = [name for name, fold in folds.items() if fold["environments"] < 2]
+    affected = [method for method in settings.methods if method not in PLAIN]
+    if not alone or not affected:
+        return None
+    where = "" if alone == [NONE] else f"With {quoted(alone)} held out, "
+    return (
+        f"{where}{'t' if where else 'T'}here is only one training environment with enough outcomes. "
+        f"Invariance is then undefined, so {', '.join(affected)} trained as plain supervised. Name "
+        "units or years in `environment`."
+    )

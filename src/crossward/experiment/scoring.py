@@ -1,0 +1,125 @@
+"""From predictions to scores by site, their means, and paired differences."""
+
+import itertools
+import zlib
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from crossward.metrics.bootstrap import interval, resample_scores
+from crossward.metrics.calibration import calibration_curve
+from crossward.metrics.scores import SCORES, ece_floor
+from crossward.settings import FEW
+
+SPLITS = ("internal", "external")
+# With fewer of either class a site is marked as small, and a mean gets no interval.
+SMALL = 20
+
+
+def rarer_class(rows: pl.DataFrame) -> int:
+    """How many subjects have the rarer label."""
+    return min(rows.filter(label=label)["subject"].n_unique() for label in (0, 1))
+
+
+class Scores:
+    """Scores are taken within a site, since a pooled one rewards recognising the site.
+
+    A site's score is the mean over seeds and, internally, over the fits that trained on it.
+    """
+
+    def __init__(self, predictions: pl.DataFrame, counted: list[str], seed: int) -> None:
+        self.methods = predictions["method"].unique(maintain_order=True).to_list()
+        self.rows = predictions.partition_by("split", "fold", as_dict=True)
+        self.sites = {
+            split: [site for site in counted if (split, site) in self.rows] for split in SPLITS
+        }
+        # (method, split, site) to seeds x SCORES x (estimate, resamples)
+        self.replicates: dict[tuple[str, str, str], np.ndarray] = {}
+        self.floors: dict[tuple[str, str, str], float] = {}
+        for (site,), rows in predictions.group_by("fold", maintain_order=True):
+            self._resample(site, rows, np.random.default_rng([seed, zlib.crc32(site.encode())]))
+
+    def _resample(self, site: str, rows: pl.DataFrame, random: np.random.Generator) -> None:
+        fits = rows.partition_by("method", "split", "seed", "held_out", as_dict=True)
+        samples = [
+            (fit["subject"].to_numpy(), fit["label"].to_numpy(), fit["risk"].to_numpy())
+            for fit in fits.values()
+        ]
+        replicates = resample_scores(samples, random)
+        positions: dict[Any, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for position, (method, split, seed, _) in enumerate(fits):
+            positions[method, split, site][seed].append(position)
+        for key, by_seed in positions.items():
+            self.replicates[key] = np.stack([replicates[p].mean(0) for p in by_seed.values()])
+            floors = [ece_floor(samples[i][2]) for p in by_seed.values() for i in p]
+            self.floors[key] = float(np.mean(floors))
+
+    def mean(self, method: str, split: str) -> np.ndarray | None:
+        """The mean over the sites that count, where their scores are defined."""
+        found = [self.replicates[method, split, site] for site in self._defined(split)]
+        return np.mean(found, axis=0) if found else None
+
+    def by_method(self) -> dict[str, Any]:
+        return {method: self._describe_method(method) for method in self.methods}
+
+    def differences(self) -> list[dict[str, Any]]:
+        """First less second, for each pair of methods."""
+        found = []
+        for (first, second), split in itertools.product(
+            itertools.combinations(self.methods, 2), SPLITS
+        ):
+            a, b = self.mean(first, split), self.mean(second, split)
+            if a is not None and b is not None:
+                pair = {"first": first, "second": second, "split": split}
+                found.append(pair | _describe(a - b, self._is_precise(split)))
+        return found
+
+    def _defined(self, split: str) -> list[str]:
+        return [site for site in self.sites[split] if rarer_class(self.rows[split, site])]
+
+    def _is_precise(self, split: str) -> bool:
+        return sum(rarer_class(self.rows[split, site]) for site in self._defined(split)) >= SMALL
+
+    def _describe_method(self, method: str) -> dict[str, Any]:
+        described: dict[str, Any] = {"loss": None, "sites": defaultdict(dict)}
+        means = {split: self.mean(method, split) for split in SPLITS}
+        for split, mean in means.items():
+            described[split] = None
+            if mean is not None:
+                floor = np.mean([self.floors[method, split, s] for s in self._defined(split)])
+                extra = {"ece_floor": float(floor), "sites": self._defined(split)}
+                described[split] = _describe(mean, self._is_precise(split)) | extra
+        if means["internal"] is not None and means["external"] is not None:
+            precise = all(map(self._is_precise, SPLITS))
+            described["loss"] = _describe(means["internal"] - means["external"], precise)
+        for (split, site), rows in sorted(self.rows.items()):
+            described["sites"][site][split] = self._describe_site(method, split, site, rows)
+        return described
+
+    def _describe_site(
+        self, method: str, split: str, site: str, rows: pl.DataFrame
+    ) -> dict[str, Any]:
+        key = (method, split, site)
+        own = rows.filter(method=method)
+        # Several fits score the same patients, who must count once in a curve's intervals.
+        first = own.filter(seed=own["seed"][0], held_out=own["held_out"][0])
+        enough = rarer_class(first) >= FEW
+        return _describe(self.replicates[key], enough) | {
+            "ece_floor": self.floors[key],
+            "calibration": calibration_curve(first["label"].to_numpy(), first["risk"].to_numpy())
+            if enough
+            else [],
+        }
+
+
+def _describe(replicates: np.ndarray, with_interval: bool) -> dict[str, Any]:
+    described = {}
+    for name, by_seed in zip(SCORES, replicates.swapaxes(0, 1), strict=True):
+        estimate: dict[str, Any] = interval(by_seed.mean(0))
+        if not with_interval:
+            estimate |= {"low": None, "high": None}
+        spread = float(by_seed[:, 0].std(ddof=1)) if len(by_seed) > 1 else None
+        described[name] = estimate | {"by_seed": by_seed[:, 0].tolist(), "seed_sd": spread}
+    return described

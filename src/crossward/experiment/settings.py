@@ -1,0 +1,34 @@
+"""Everything in a study file that shapes the comparison."""
+
+from pydantic import Field, field_validator
+
+from crossward.cohort.settings import CohortSettings
+from crossward.errors import InputError
+from crossward.methods.registry import DEFAULT, expand
+from crossward.methods.settings import MethodSettings
+from crossward.settings import Names, Settings
+
+MOST_SEEDS = 100
+
+
+class Tuning(Settings):
+    trials: int = Field(8, ge=2, le=1000)
+    folds: int = Field(3, ge=2, le=50)
+
+
+class ExperimentSettings(CohortSettings, MethodSettings):
+    methods: Names = DEFAULT
+    seeds: int = Field(1, ge=1, le=MOST_SEEDS)
+    tuning: Tuning | None = None
+
+    @field_validator("methods")
+    @classmethod
+    def _known_methods(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        try:
+            return expand(names)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    @property
+    def training_seeds(self) -> range:
+        return range(self.seed, self.seed + self.seeds)

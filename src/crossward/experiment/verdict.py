@@ -1,0 +1,132 @@
+"""The results in plain words."""
+
+from typing import Any
+
+from crossward.errors import quoted
+from crossward.methods.registry import TITLES
+
+# Refitting a network with another seed can move its AUROC by this much.
+SEED_NOISE = 0.01
+
+Results = dict[str, Any]
+
+
+def difference(results: Results, first: str, second: str, split: str) -> dict[str, Any]:
+    """The paired AUROC of `first` less `second`, whichever way round it is stored."""
+    pairs = {
+        (d["first"], d["second"]): d["auroc"] for d in results["differences"] if d["split"] == split
+    }
+    if (first, second) in pairs:
+        return pairs[first, second]
+    stored = pairs[second, first]
+    low, high = (None if stored[end] is None else -stored[end] for end in ("high", "low"))
+    by_seed = [-value for value in stored["by_seed"]]
+    return stored | {"value": -stored["value"], "low": low, "high": high, "by_seed": by_seed}
+
+
+def exceeds_noise(estimate: dict[str, Any]) -> bool:
+    """The interval leaves out zero, and training luck is an unlikely cause."""
+    if estimate["low"] is None or estimate["low"] <= 0 <= estimate["high"]:
+        return False
+    if len(estimate["by_seed"]) == 1:
+        return abs(estimate["value"]) >= SEED_NOISE
+    return all(value * estimate["value"] > 0 for value in estimate["by_seed"])
+
+
+def verdict(results: Results) -> dict[str, Any]:
+    scores = results["scores"]
+    some = next(iter(scores.values()))
+    split = "external" if some["external"] else "internal"
+    if not some[split]:
+        headline = "There are too few outcomes to score any method."
+        return {"split": None, "headline": headline, "points": [], "cautions": _cautions(results)}
+    points = [_loss(method, found) for method, found in scores.items() if found["loss"]]
+    if {"practice_invariant", "supervised"} <= scores.keys():
+        points.insert(0, _invariance(results, split))
+    return {
+        "split": split,
+        "headline": _headline(results, split),
+        "points": points,
+        "cautions": _cautions(results),
+    }
+
+
+def _name(method: str) -> str:
+    return f"“{TITLES[method]}”"
+
+
+def _amount(estimate: dict[str, Any]) -> str:
+    """The size of a difference, with its interval in the same direction."""
+    if estimate["low"] is None:
+        return f"{abs(estimate['value']):.3f} (too few outcomes for an interval)"
+    sign = -1 if estimate["value"] < 0 else 1
+    low, high = sorted(sign * estimate[end] for end in ("low", "high"))
+    return f"{abs(estimate['value']):.3f} (95% interval {low:.3f} to {high:.3f})".replace("-", "−")
+
+
+def _noise(estimate: dict[str, Any]) -> str:
+    return "which exceeds noise" if exceeds_noise(estimate) else "which could be noise"
+
+
+def _headline(results: Results, split: str) -> str:
+    aurocs = {method: found[split]["auroc"]["value"] for method, found in results["scores"].items()}
+    best, *others = sorted(aurocs, key=lambda method: -aurocs[method])
+    where = "At unseen sites" if split == "external" else "At the sites that it was trained on"
+    if not others:
+        return f"{where}, {_name(best)} scored an AUROC of {aurocs[best]:.3f}."
+    close = [
+        other for other in others if not exceeds_noise(difference(results, best, other, split))
+    ]
+    opening = f"{where}, {_name(best)} scored highest, with an AUROC of {aurocs[best]:.3f}."
+    if not close:
+        return f"{opening} Its lead over every other method exceeds noise."
+    if close == others:
+        return f"{opening} Its lead could be noise: no method is clearly better than the others."
+    return f"{opening} Its lead over {' and '.join(map(_name, close))} could be noise."
+
+
+def _invariance(results: Results, split: str) -> str:
+    if all(fold["environments"] < 2 for fold in results["folds"].values()):
+        return "Invariance was not tested, because training had only one environment."
+    gain = difference(results, "practice_invariant", "supervised", split)
+    opening = "Invariance made no clear difference"
+    if exceeds_noise(gain):
+        opening = "Invariance helped" if gain["value"] > 0 else "Invariance did harm"
+    return (
+        f"{opening}: the practice-invariant network's AUROC is {_amount(gain)} "
+        f"{'below' if gain['value'] < 0 else 'above'} that of the same network trained without it."
+    )
+
+
+def _loss(method: str, found: dict[str, Any]) -> str:
+    loss = found["loss"]["auroc"]
+    known, unseen = (found[split]["auroc"]["value"] for split in ("internal", "external"))
+    return (
+        f"{TITLES[method]}: AUROC {known:.3f} at known sites and {unseen:.3f} at an unseen one. It "
+        f"{'gains' if loss['value'] < 0 else 'loses'} {_amount(loss)}, {_noise(loss)}."
+    )
+
+
+def _cautions(results: Results) -> list[str]:
+    sites, settings = results["cohort"]["sites"], results["settings"]
+    cautions = []
+    if settings["simulated"]:
+        cautions.append(
+            "These hospitals are simulated. The figures say nothing about real patients."
+        )
+    if settings["hold_out"] == "none":
+        cautions.append(
+            "This is internal validation only. No site was held out, so nothing here says how a "
+            "model would do at another hospital."
+        )
+    else:
+        cautions.append("The intervals hold for these sites. The next one may fall outside them.")
+        if len(results["scores"]) > 1:
+            cautions.append(
+                "The highest of several scores is a little optimistic, since the same sites picked it."
+            )
+    if left_out := [name for name, site in sites.items() if not site["counted"]]:
+        cautions.append(f"Left out of the means, for having too few outcomes: {quoted(left_out)}.")
+    if small := [name for name, site in sites.items() if site["small"] and site["counted"]]:
+        cautions.append(f"Small sites, whose scores are unreliable: {quoted(small)}.")
+    return cautions + results["warnings"]

@@ -1,0 +1,107 @@
+"""The codes that a model knows, and the scale of each one's values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtr
+
+from crossward.cohort.examples import STATIC_PREFIX, Examples
+from crossward.errors import InputError
+from crossward.settings import FEW
+from crossward.sources.cells import NO_NUMBER
+
+MOST_CODES = 20_000
+SCORES = np.linspace(-3, 3, 61)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Numeric codes come first. For each, `scales` pairs quantiles with their normal scores."""
+
+    codes: list[str]
+    shares: list[float]  # of the training subjects who have each code
+    scales: list[tuple[list[float], list[float]]]
+
+    @classmethod
+    def fit(cls, examples: Examples) -> "Vocabulary":
+        inputs = examples.inputs.with_columns(
+            subject=examples.rows["subject"].gather(examples.inputs["row"])
+        )
+        plain = inputs.filter(pl.col("category").is_null(), pl.col("value").is_not_null())
+        inputs = _name_categories(inputs, plain["code"].unique().to_list())
+        valued = pl.col("subject").filter(pl.col("value").is_not_null()).n_unique()
+        known = (
+            inputs.group_by("code")
+            .agg(subjects=pl.col("subject").n_unique(), valued=valued)
+            .filter(pl.col("subjects") >= FEW)
+            .sort("subjects", "code", descending=[True, False])
+            .head(MOST_CODES)
+        )
+        if known.is_empty():
+            raise InputError(
+                f"No input is known by the prediction time for {FEW} or more training subjects. "
+                "Name feature columns in data.static, add events, or move task.predict_at later."
+            )
+        numeric = (
+            inputs.drop_nulls("value")
+            .group_by("code")
+            .agg("value")
+            .join(known.filter(pl.col("valued") >= FEW), on="code")
+            .sort("code")
+        )
+        known = known.sort(pl.col("valued") < FEW, "code")
+        return cls(
+            known["code"].to_list(),
+            (known["subjects"] / examples.rows["subject"].n_unique()).to_list(),
+            [_scale(values.to_numpy()) for values in numeric["value"]],
+        )
+
+    @property
+    def has_events(self) -> bool:
+        return not all(code.startswith(STATIC_PREFIX) for code in self.codes)
+
+    def named(self, examples: Examples) -> pl.DataFrame:
+        """The inputs under the names that `codes` would have for them."""
+        return _name_categories(examples.inputs, self.codes[: len(self.scales)])
+
+    def encode(self, examples: Examples) -> pl.DataFrame:
+        """The known inputs, with `code` as a number and `value` as a normal score."""
+        number = pl.col("code").replace_strict(
+            self.codes, range(len(self.codes)), default=None, return_dtype=pl.Int32
+        )
+        known = self.named(examples).with_columns(number).drop_nulls("code")
+        code, raw = known["code"].to_numpy(), known["value"].to_numpy()
+        order = np.argsort(code, kind="stable")
+        edges = np.searchsorted(code[order], np.arange(len(self.scales) + 1))
+        scores = np.full(len(code), np.nan, dtype=np.float32)
+        for (quantiles, levels), start, stop in zip(self.scales, edges, edges[1:], strict=False):
+            rows = order[start:stop]
+            scores[rows] = np.interp(raw[rows], quantiles, levels)
+        scores[np.isnan(raw)] = np.nan
+        return known.with_columns(value=pl.Series(scores, nan_to_null=True))
+
+
+def _name_categories(inputs: pl.DataFrame, numeric: list[str]) -> pl.DataFrame:
+    """A category becomes a code of its own, `code=category`.
+
+    The training rows say which codes are numeric. There `> 89` is a number and `NA` is missing.
+    """
+    is_numeric, category = pl.col("code").is_in(numeric), pl.col("category")
+    is_category = category.is_not_null() & (pl.col("value").is_null() | ~is_numeric)
+    return (
+        inputs.filter(~(is_numeric & category.is_in(NO_NUMBER).fill_null(False)))
+        .with_columns(
+            code=pl.when(is_category).then(pl.col("code") + "=" + category).otherwise("code"),
+            value=pl.when(~is_category).then("value"),
+        )
+        .drop("category")
+    )
+
+
+def _scale(values: np.ndarray) -> tuple[list[float], list[float]]:
+    # The extremes belong to single patients, so they stay out of the model.
+    tail = 2 / len(values)
+    quantiles = np.quantile(values, np.clip(ndtr(SCORES), tail, 1 - tail))
+    distinct, index = np.unique(quantiles, return_inverse=True)
+    return distinct.tolist(), (np.bincount(index, SCORES) / np.bincount(index)).tolist()

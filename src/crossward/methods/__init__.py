@@ -1,0 +1,1 @@
+"""One small file a method, behind one fit, predict and save contract."""

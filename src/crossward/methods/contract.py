@@ -1,0 +1,51 @@
+"""What every method is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from crossward.cohort.examples import Examples
+from crossward.features.vocabulary import Vocabulary
+from crossward.methods.settings import MethodSettings, SearchSpace
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a fit may see. The held-out site is not in it."""
+
+    training: Examples
+    validation: Examples
+    unlabelled: Examples  # the training rows, and the training sites' rows that have no label
+    vocabulary: Vocabulary
+    environment: np.ndarray  # for each training row, from 0
+    settings: MethodSettings
+    seed: int
+    progress: Callable[[float], None]
+    notes: dict[str, Any] = field(default_factory=dict)  # what the fit wants in the report
+
+    @property
+    def environments(self) -> int:
+        return int(self.environment.max()) + 1
+
+
+class Prediction(NamedTuple):
+    logits: np.ndarray
+    embedding: np.ndarray | None = None
+
+
+class Predictor(Protocol):
+    def predict(self, examples: Examples) -> Prediction: ...
+
+    def save(self, folder: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Method:
+    fit: Callable[[Job], Predictor]
+    load: Callable[[Path, Vocabulary], Predictor]
+    search: SearchSpace
+    reads: tuple[str, ...]  # the sections of the settings; a change elsewhere keeps its fits
+    cost: float = 1.0  # time a row, relative to the trees, for the estimate of time left

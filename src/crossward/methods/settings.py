@@ -1,0 +1,48 @@
+"""Every setting that a method may read, and the ranges that tuning draws from."""
+
+from typing import Any, Self
+
+from pydantic import Field
+
+from crossward.networks.settings import NetworkSettings
+from crossward.objectives.settings import ObjectiveSettings, PretrainingSettings, RivalSettings
+from crossward.settings import Settings
+from crossward.training.settings import TrainingSettings
+
+# "section.key" to the values that tuning may try.
+SearchSpace = dict[str, tuple[Any, ...]]
+
+
+class TreeSettings(Settings):
+    learning_rate: float = Field(0.02, gt=0, le=1)
+    leaves: int = Field(15, ge=2, le=4096)
+    rows_a_leaf: int = Field(50, ge=1)
+    column_share: float = Field(0.3, gt=0, le=1)
+    row_share: float = Field(0.8, gt=0, le=1)
+    max_trees: int = Field(3000, ge=1)
+    patience: int = Field(100, ge=1)
+
+
+class LogisticSettings(Settings):
+    """`ridge` is the penalty on the mean log loss. Left out, the validation rows choose it."""
+
+    ridge: float | None = Field(None, gt=0)
+
+
+class MethodSettings(Settings):
+    network: NetworkSettings = NetworkSettings()
+    training: TrainingSettings = TrainingSettings()
+    objective: ObjectiveSettings = ObjectiveSettings()
+    pretraining: PretrainingSettings = PretrainingSettings()
+    rivals: RivalSettings = RivalSettings()
+    trees: TreeSettings = TreeSettings()
+    logistic: LogisticSettings = LogisticSettings()
+
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """A copy with other values for some "section.key" names."""
+        sections: dict[str, Any] = {}
+        for name, value in changes.items():
+            section, key = name.split(".")
+            current = sections.get(section, getattr(self, section))
+            sections[section] = type(current).model_validate(current.model_dump() | {key: value})
+        return self.model_copy(update=sections)

@@ -1,0 +1,1 @@
+"""Scores, intervals and probes: arrays in, numbers out."""

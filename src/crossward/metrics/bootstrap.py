@@ -1,0 +1,49 @@
+"""Bootstrap intervals, with subjects as the unit and the same resamples for every method."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from crossward.metrics.scores import SCORES, Scorer
+
+RESAMPLES = 1000
+CELLS_AT_ONCE = 2_000_000
+
+
+def resample_scores(
+    samples: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]],
+    random: np.random.Generator,
+    resamples: int = RESAMPLES,
+) -> np.ndarray:
+    """Samples x SCORES x (the estimate, then each resample), from (subject, label, risk) samples.
+
+    All samples share each draw of subjects, so differences between them are paired.
+    """
+    subjects = np.unique(np.concatenate([subject for subject, _, _ in samples]))
+    members = [np.searchsorted(subjects, subject) for subject, _, _ in samples]
+    scorers = [Scorer(label, risk) for _, label, risk in samples]
+    n = len(subjects)
+    at_once = max(8, CELLS_AT_ONCE // max(map(len, members)))
+
+    def scored(weights: np.ndarray) -> np.ndarray:
+        return np.stack([scorer(weights[m]) for scorer, m in zip(scorers, members, strict=True)])
+
+    estimate, parts = scored(np.ones((n, 1))), []
+    for done in range(0, resamples, at_once):
+        count = min(at_once, resamples - done)
+        draws = [np.bincount(random.integers(n, size=n), minlength=n) for _ in range(count)]
+        parts.append(scored(np.stack(draws, axis=1, dtype=np.float64)))
+    replicates = np.concatenate(parts, axis=2)
+    # A resample that lacks a class says nothing, and must not knock its site out of a mean.
+    replicates = np.where(np.isnan(replicates), estimate, replicates)
+    # Resampling adds noise, which can only raise an ECE, so its resamples are moved back.
+    ece = SCORES.index("ece")
+    replicates[:, ece] += estimate[:, ece] - replicates[:, ece].mean(1, keepdims=True)
+    replicates[:, ece] = replicates[:, ece].clip(0)
+    return np.concatenate([estimate, replicates], axis=2)
+
+
+def interval(replicates: np.ndarray) -> dict[str, float]:
+    """The estimate and its 95% percentile interval, from one row of `resample_scores`."""
+    low, high = np.quantile(replicates[1:], [0.025, 0.975])
+    return {"value": float(replicates[0]), "low": float(low), "high": float(high)}

@@ -1,0 +1,62 @@
+"""AUROC, AUPRC, Brier score and ECE, for many weightings of the same rows at once."""
+
+import numpy as np
+from scipy import sparse
+
+SCORES = ("auroc", "auprc", "brier", "ece")
+BINS = 10
+
+
+def risk_bins(risk: np.ndarray) -> np.ndarray:
+    """Ten bins of equal count. Equal risks share a bin, so the order of rows plays no part."""
+    return np.searchsorted(np.quantile(risk, np.arange(1, BINS) / BINS), risk)
+
+
+def ece_floor(risk: np.ndarray) -> float:
+    """The ECE that these risks would get by chance if they were exactly right."""
+    variance = np.bincount(risk_bins(risk), risk * (1 - risk))
+    return float(np.sqrt(2 / np.pi * variance).sum() / len(risk))
+
+
+class Scorer:
+    """Sorts the rows once. A bootstrap resample is then only a set of weights."""
+
+    def __init__(self, label: np.ndarray, risk: np.ndarray) -> None:
+        label, rows = label.astype(np.float64), np.arange(len(label))
+
+        def sum_into(slot: np.ndarray, value: np.ndarray, slots: int) -> sparse.csr_matrix:
+            return sparse.csr_matrix((value, (slot, rows)), shape=(slots, len(rows)))
+
+        # Only the positives' risks are thresholds. Odd slots are ties with one, even slots between.
+        thresholds = np.unique(-risk[label == 1])
+        slot = np.searchsorted(thresholds, -risk) + np.searchsorted(thresholds, -risk, "right")
+        slots = 2 * len(thresholds) + 1
+        self._positives = sum_into(slot, label, slots)[1::2]
+        self._negatives = sum_into(slot, 1 - label, slots)
+        self._errors = sum_into(risk_bins(risk), risk - label, BINS)
+        self._squared_errors = (risk - label) ** 2
+
+    def __call__(self, weights: np.ndarray) -> np.ndarray:
+        """SCORES x weightings, from rows x weightings. An undefined score is NaN."""
+        positives, negatives = self._positives @ weights, self._negatives @ weights
+        all_positives, all_negatives = positives.sum(0), negatives.sum(0)
+        true_alarms, false_alarms = positives.cumsum(0), negatives.cumsum(0)[1::2]
+        total = all_positives + all_negatives
+        both = np.where((all_positives > 0) & (all_negatives > 0), 1.0, np.nan)
+        outranked = all_negatives - false_alarms + negatives[1::2] / 2
+        precision = true_alarms / np.maximum(true_alarms + false_alarms, 1e-300)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.stack(
+                [
+                    both * (positives * outranked).sum(0) / (all_positives * all_negatives),
+                    both * (positives * precision).sum(0) / all_positives,
+                    self._squared_errors @ weights / total,
+                    np.abs(self._errors @ weights).sum(0) / total,
+                ]
+            )
+
+
+def score(label: np.ndarray, risk: np.ndarray) -> dict[str, float]:
+    """Every score by name. With one class, AUROC and AUPRC are NaN."""
+    values = Scorer(label, risk)(np.ones((len(label), 1)))[:, 0]
+    return dict(zip(SCORES, values.tolist(), strict=True))

@@ -1,0 +1,1 @@
+"""Tensors in, tensors out: tokens, encoders, the embedding h and the head."""

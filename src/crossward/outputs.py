@@ -1,0 +1,100 @@
+"""Writing outputs whole or not at all, and never over a file that is not ours."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from crossward.errors import InputError
+
+WORK = ".crossward"
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_under(path: Path) -> list[Path]:
+    """The file itself, or every file in the folder."""
+    return sorted(p for p in (path, *path.rglob("*")) if p.is_file() or p.is_symlink())
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """A path to write a file or folder to. It takes the target's place if all goes well."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
+        yield Path(scratch) / "new"
+        _swap(Path(scratch) / "new", target, Path(scratch) / "old")
+
+
+def _swap(new: Path, target: Path, old: Path) -> None:
+    if not target.is_dir():
+        new.replace(target)
+        return
+    target.rename(old)
+    try:
+        new.rename(target)
+    except BaseException:
+        old.rename(target)
+        raise
+
+
+class OutputFolder:
+    """A folder that keeps the checksum of each file that we wrote, and replaces only those."""
+
+    def __init__(self, path: Path, names: Iterable[str]) -> None:
+        self.path, self.names = path, tuple(names)
+        self.work = path / WORK
+        self._manifest = self.work / "written.json"
+
+    def require_free(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, but --out needs a folder. Choose another.")
+        written = self._written()
+        for file in (file for name in self.names for file in files_under(self.path / name)):
+            if file.is_symlink() or checksum(file) not in written:
+                raise InputError(
+                    f"{file} was not written by crossward, or has been changed since, so it will "
+                    "not be replaced. Move it, or choose another --out."
+                )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.require_free()
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.work.mkdir(mode=0o700, exist_ok=True)  # it holds patients' risks
+        try:
+            lock = FileLock(self.work / "lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another --out."
+            ) from None
+        with lock:
+            for leftover in self.work.rglob(".partial-*"):
+                shutil.rmtree(leftover, ignore_errors=True)
+            yield
+
+    @contextmanager
+    def publish(self) -> Iterator[Path]:
+        """A scratch folder. Once all of `names` are written there, they move into place."""
+        with tempfile.TemporaryDirectory(dir=self.work, prefix=".partial-") as scratch:
+            new = Path(scratch) / "new"
+            new.mkdir()
+            yield new
+            self.require_free()
+            # Old checksums stay listed, so a stop between two moves leaves no file disowned.
+            written = self._written() | {checksum(file) for file in files_under(new)}
+            with staged(self._manifest) as manifest:
+                manifest.write_text(json.dumps(sorted(written)), encoding="utf-8")
+            for name in self.names:
+                _swap(new / name, self.path / name, Path(scratch) / name)
+
+    def _written(self) -> set[str]:
+        return set(json.loads(self._manifest.read_bytes())) if self._manifest.exists() else set()

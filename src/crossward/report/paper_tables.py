@@ -1,0 +1,120 @@
+"""The paper's tables, in its layout, for the page and as CSV and LaTeX."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from crossward.methods.registry import TITLES
+from crossward.metrics.scores import SCORES
+
+Results = dict[str, Any]
+
+HEADINGS = ("AUROC", "AUPRC", "Brier ↓", "ECE ↓")
+ABLATION = ("supervised", "no_adversary", "no_invariant_risk", "practice_invariant")
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` maps a method to its figures, and `spreads` to their spread over seeds, if any."""
+
+    name: str
+    caption: str
+    columns: dict[str, str]  # the name in the CSV, and the heading
+    rows: dict[str, list[float]]
+    spreads: dict[str, list[float]]
+    form: str = ".3f"
+
+    def cells(self) -> list[list[str]]:
+        table = []
+        for method, values in self.rows.items():
+            spreads = [f" ± {spread:{self.form}}" for spread in self.spreads.get(method, [])]
+            cells = zip(values, spreads or [""] * len(values), strict=True)
+            table.append([TITLES[method], *(f"{value:{self.form}}{rest}" for value, rest in cells)])
+        return table
+
+
+def paper_tables(results: Results) -> list[Table]:
+    """Those that this study can fill. As in the paper, the proposed method comes last."""
+    order = ("masked", "contrastive", "supervised")
+    methods = sorted(
+        results["scores"],
+        key=lambda m: (m == "practice_invariant", order.index(m) if m in order else len(order)),
+    )
+    main = [m for m in methods if m not in ABLATION[1:3]] or methods
+    probes = {m: results["probes"][m] for m in main if m in results["probes"]}
+    columns = {"linear": "Env. accuracy ↓", "nonlinear": "Nonlinear probe ↓", "chance": "Chance"}
+    ablated = [m for m in ABLATION if m in methods] if set(methods) & set(ABLATION[1:3]) else []
+    tables = [
+        _scores(
+            results,
+            main,
+            "internal",
+            "table1",
+            "Table 1. Performance at the training sites, averaged over them",
+        ),
+        _scores(
+            results,
+            main,
+            "external",
+            "table2",
+            "Table 2. Performance at the held-out site, averaged over sites",
+        ),
+        Table(
+            "table3",
+            "Table 3. Balanced accuracy of naming the environment from the embedding",
+            columns,
+            {method: [probe[name] for name in columns] for method, probe in probes.items()},
+            {},
+            ".1%",
+        ),
+        _scores(
+            results,
+            ablated,
+            "external",
+            "ablation",
+            "Ablation. Performance at the held-out site without each term",
+        ),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _scores(results: Results, methods: list[str], split: str, name: str, caption: str) -> Table:
+    found = {m: results["scores"][m][split] for m in methods if results["scores"][m][split]}
+
+    def figures(key: str) -> dict[str, list[float]]:
+        return {
+            method: [scores[score][key] for score in SCORES] for method, scores in found.items()
+        }
+
+    spreads = figures("seed_sd") if results["settings"]["seeds"] > 1 else {}
+    return Table(name, caption, dict(zip(SCORES, HEADINGS, strict=True)), figures("value"), spreads)
+
+
+def write_tables(results: Results, folder: Path) -> None:
+    """Only our own words and numbers go in these files, so no cell can be a formula or a command."""
+    folder.mkdir()
+    for table in paper_tables(results):
+        with (folder / f"{table.name}.csv").open("w", newline="", encoding="utf-8") as file:
+            spreads = [f"{name}_seed_sd" for name in table.columns if table.spreads]
+            rows = [[m, *values, *table.spreads.get(m, [])] for m, values in table.rows.items()]
+            csv.writer(file).writerows([["method", *table.columns, *spreads], *rows])
+        (folder / f"{table.name}.tex").write_text(_latex(table), encoding="utf-8")
+
+
+def _latex(table: Table) -> str:
+    symbols = str.maketrans({"↓": r"$\downarrow$", "±": r"$\pm$", "%": r"\%"})
+    heading, *rows = (
+        " & ".join(cells).translate(symbols) + r" \\"
+        for cells in (["Model", *table.columns.values()], *table.cells())
+    )
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{table.caption.partition('. ')[2]}.}}",
+        rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}",
+        *(r"\hline", heading, r"\hline", *rows, r"\hline"),
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,72 @@
+"""What all figures share."""
+
+import io
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from crossward.methods.registry import TITLES
+
+Results = dict[str, Any]
+
+WIDTH = 9.0
+# Told apart under the common kinds of colour blindness. Markers carry the rest.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#555555", "#882255")
+MARKERS = "osD^vPX<>ph*"
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a site may be called "$1"
+    "font.family": "sans-serif",
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#777777",
+    "axes.axisbelow": True,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+}
+
+
+def svg(draw: Callable[[Results], Figure | None], results: Results) -> Markup | None:
+    """The figure as inline SVG, in which Matplotlib has escaped all text."""
+    with matplotlib.rc_context(STYLE | {"svg.hashsalt": draw.__name__}):
+        if (figure := draw(results)) is None:
+            return None
+        text = io.StringIO()
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
+
+
+def look(method: str) -> dict[str, Any]:
+    """A method has the same colour and marker in every report."""
+    position = list(TITLES).index(method)
+    return {"color": COLOURS[position % len(COLOURS)], "marker": MARKERS[position % len(MARKERS)]}
+
+
+def method_legend(figure: Figure, methods: Iterable[str], extra: Iterable[Line2D] = ()) -> None:
+    handles = [Line2D([], [], linestyle="", label=TITLES[m], **look(m)) for m in methods]
+    figure.legend(handles=[*handles, *extra], loc="outside upper center", ncols=4, columnspacing=1)
+
+
+def panels(count: int, across: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
+    across = min(across, max(count, 2))
+    down = -(-count // across)
+    figure = Figure((WIDTH, 0.6 + height * down), layout="constrained")
+    axes = list(np.ravel(figure.subplots(down, across, squeeze=False, **options)))
+    for spare in axes[count:]:
+        spare.set_visible(False)
+    return figure, axes[:count]
+
+
+def short(name: str, most: int = 28) -> str:
+    printable = "".join(c if c.isprintable() else " " for c in name)
+    return printable if len(printable) <= most else printable[: most - 1] + "…"

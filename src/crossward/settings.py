@@ -1,0 +1,80 @@
+"""What every group of settings shares."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
+
+from crossward.errors import nearest
+
+# A count below this is never shown in a report, and a rarer category never enters a model.
+FEW = 5
+
+LONGEST_DURATION = timedelta(days=150 * 365)
+_UNITS = {
+    "seconds": "s|secs?|seconds?",
+    "minutes": "mins?|minutes?",
+    "hours": "h|hrs?|hours?",
+    "days": "d|days?",
+    "weeks": "w|weeks?",
+}
+
+
+class Settings(BaseModel):
+    """Frozen and checked when built. An unknown key is an error that suggests the nearest."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in known and key not in cls.model_fields:
+                    raise ValueError(
+                        f"unknown key {key!r}. Did you mean {nearest(str(key), known)[0]!r}? "
+                        f"The keys here are {', '.join(known)}"
+                    )
+        return given
+
+
+def parse_duration(given: object) -> timedelta:
+    """Read `48h`, `30d`, `90min` and the like. A bare number has no unit, so it is refused."""
+    if isinstance(given, timedelta):
+        given = f"{given.total_seconds():f}s"
+    for unit, spellings in _UNITS.items():
+        if match := re.fullmatch(rf"(\d+(?:\.\d+)?)\s*(?:{spellings})", str(given).strip().lower()):
+            if float(match[1]) > LONGEST_DURATION / timedelta(**{unit: 1}):
+                raise ValueError(f"{given!r} is longer than the limit of 150 years")
+            return timedelta(**{unit: float(match[1])})
+    raise ValueError(
+        f"{given!r} is not a duration. Give a number and a unit: 90min, 48h, 30d or 2w"
+    )
+
+
+def format_duration(duration: timedelta) -> str:
+    """The shortest usual spelling, which `parse_duration` reads back exactly."""
+    if duration > timedelta(days=3) and not duration % timedelta(days=1):
+        return f"{duration.days}d"
+    for suffix, unit in (("h", timedelta(hours=1)), ("min", timedelta(minutes=1))):
+        if not duration % unit:
+            return f"{duration // unit}{suffix}"
+    return f"{duration.total_seconds():f}s"
+
+
+def as_list(given: object) -> object:
+    """Let one item stand for a list of one."""
+    return given if isinstance(given, list | tuple) else [given]
+
+
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]

@@ -1,0 +1,1 @@
+"""Records of stays and events, and one reader a format."""

@@ -1,0 +1,60 @@
+"""PhysioNet/CinC Challenge 2019: hourly ICU records from two hospital systems, and sepsis."""
+
+import polars as pl
+
+from crossward.errors import InputError
+from crossward.sources.challenge_files import read_stay_files
+from crossward.sources.records import Tables
+from crossward.sources.settings import DataSettings
+
+MEASURED = ["HR", "O2Sat", "Temp", "SBP", "MAP", "DBP", "Resp", "EtCO2", "BaseExcess", "HCO3", "FiO2", "pH", "PaCO2", "SaO2", "AST", "BUN", "Alkalinephos", "Calcium", "Chloride", "Creatinine", "Bilirubin_direct", "Glucose", "Lactate", "Magnesium", "Phosphate", "Potassium", "Bilirubin_total", "TroponinI", "Hct", "Hgb", "PTT", "WBC", "Fibrinogen", "Platelets"]
+DESCRIPTORS = ("Age", "Gender", "Unit1", "Unit2", "HospAdmTime")
+# SepsisLabel turns to 1 this many hours before onset.
+LABEL_LEAD = 6
+
+
+def read(data: DataSettings) -> Tables:
+    paths = sorted([*data.path.glob("*/p*.psv"), *data.path.glob("p*.psv")])
+    if not paths:
+        raise InputError(
+            f"{data.path} has no .psv files, in it or in training_setA and training_setB under it. "
+            "Point data.path at the folder that holds them."
+        )
+    schema: dict[str, type] = dict.fromkeys(
+        [*MEASURED, *DESCRIPTORS, "ICULOS", "SepsisLabel"], float
+    )
+    rows = read_stay_files(paths, "|", schema)
+    hour, flag = pl.col("ICULOS"), pl.col("SepsisLabel")
+    if (bad := rows.filter(hour.is_null() | ~flag.is_in([0.0, 1.0]).fill_null(False))).height:
+        raise InputError(
+            f"{paths[bad['file'][0]]} has a row with no ICULOS or SepsisLabel. Mend it."
+        )
+    ids = pl.Series([path.stem for path in paths])
+    rows = rows.with_columns(subject_id=ids.gather(rows["file"]))
+
+    stays = (
+        rows.group_by("file", maintain_order=True)
+        .agg(
+            pl.col("subject_id", *DESCRIPTORS).sort_by(hour).first(),
+            first_hour=hour.min(),
+            end=hour.max(),
+            sepsis_onset=hour.filter(flag == 1).min() + LABEL_LEAD,
+        )
+        .with_columns(
+            stay_id="subject_id",
+            site=pl.Series([path.parent.name.removeprefix("training_set") for path in paths]),
+            unit=pl.when(Unit1=1)
+            .then(pl.lit("medical"))
+            .when(Unit2=1)
+            .then(pl.lit("surgical"))
+            .otherwise(pl.lit("unknown")),
+        )
+        .drop("file")
+    )
+    measurements = (
+        rows.select("subject_id", time=hour, code=pl.lit(name), value=name).drop_nulls()
+        for name in MEASURED
+    )
+    onsets = stays.select("subject_id", time="sepsis_onset", code=pl.lit("sepsis_onset"), value=1.0)
+    events = pl.concat([*measurements, onsets.drop_nulls()])
+    return Tables(stays, str(data.path), {str(data.path): events}, "hours", ("sepsis_onset",))

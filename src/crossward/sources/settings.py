@@ -1,0 +1,81 @@
+"""The `data` section of a study file: one source of records."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import available_timezones
+
+from pydantic import BeforeValidator, field_validator
+
+from crossward.errors import suggest
+from crossward.settings import Names, Settings, as_list
+
+EVERY = "*"
+STAY_COLUMNS = ("subject_id", "stay_id", "site", "start", "end", "died", "death_time")
+EVENT_COLUMNS = ("subject_id", "stay_id", "time", "result_time", "code", "value", "unit")
+
+
+def _for_every(given: Any) -> Any:
+    return given if isinstance(given, dict) else {EVERY: given}
+
+
+def _as_files(given: Any) -> Any:
+    return [{"file": item} if isinstance(item, str | Path) else item for item in as_list(given)]
+
+
+def _check_targets(columns: dict[str, str]) -> dict[str, str]:
+    targets = {*STAY_COLUMNS, *EVENT_COLUMNS}
+    for name in columns:
+        if name not in targets:
+            raise ValueError(
+                f"{name!r} is not one of crossward's columns. Write `our name: your name`, as in "
+                f"`subject_id: patient_nbr`. {suggest(name, targets)}"
+            )
+    return columns
+
+
+class EventFile(Settings):
+    file: str
+    columns: dict[str, str] = {}
+
+    _targets = field_validator("columns")(_check_targets)
+
+
+class DataSettings(Settings):
+    format: Literal["tables", "physionet2012", "physionet2019"] = "tables"
+    path: Path
+    name: str | None = None
+    stays: str | None = None
+    events: Annotated[tuple[EventFile, ...], BeforeValidator(_as_files)] | None = None
+    static: Names = ()
+    columns: dict[str, str] = {}
+    derive: dict[str, str] = {}
+    categorical: Names = ()
+    missing: Annotated[dict[str, Names], BeforeValidator(_for_every)] = {}
+    units: dict[str, Annotated[dict[str, str], BeforeValidator(_for_every)]] = {}
+    ignore: Names = ()
+    billing_codes: Names = ("ICD*", "DRG*", "DIAGNOSIS*")
+    order_by: str | None = None
+    follow_up_end: str | None = None
+    time_unit: Literal["minutes", "hours", "days"] | None = None
+    timezone: str | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal[".", ","] | None = None
+    dates_shifted: bool = False
+
+    _targets = field_validator("columns")(_check_targets)
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        if zone is not None and zone not in (zones := available_timezones()):
+            raise ValueError(f"{zone!r} is not a time zone. {suggest(zone, zones)}")
+        return zone
+
+    @property
+    def title(self) -> str:
+        return self.name or self.path.resolve().name.split(".")[0]
+
+    def sentinels(self, name: str) -> list[str]:
+        """What stands for a missing value in this column or event code."""
+        keys = (EVERY, name.casefold())
+        return [s for key, listed in self.missing.items() if key.casefold() in keys for s in listed]

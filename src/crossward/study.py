@@ -1,0 +1,96 @@
+"""The study file, assembled from the parts' settings."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+import yaml
+from pydantic import BeforeValidator, Field, ValidationError
+
+from crossward.errors import InputError
+from crossward.experiment.settings import ExperimentSettings
+from crossward.settings import Names, Settings, as_list
+from crossward.sources.settings import DataSettings
+
+LARGEST_BYTES = 2**20
+
+S = TypeVar("S", bound=Settings)
+
+
+class Study(ExperimentSettings):
+    name: str = "study"
+    data: Annotated[tuple[DataSettings, ...], BeforeValidator(as_list)] = Field(min_length=1)
+    accept: Names = ()
+    simulated: bool = False
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy with these top-level keys replaced. None leaves a key as it is."""
+        given = {key: value for key, value in options.items() if value is not None}
+        return validated(type(self), dict(self) | given, "The command's options")
+
+
+def load_study(path: str | Path) -> Study:
+    """Read and check a study file. Its paths are relative to the file."""
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            text = file.read(LARGEST_BYTES + 1)
+        if len(text) > LARGEST_BYTES:
+            raise InputError(f"{path} is over 1 MiB, so it is no study file. Give the YAML file.")
+        given = yaml.load(text, _TextLoader)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a study file.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        raise InputError(
+            f"{path} is not valid YAML: {cause}. Check the indentation, and put quotes around an "
+            "expression that begins with a quote or holds a colon."
+        ) from None
+    if not isinstance(given, dict):
+        raise InputError(f"{path} is not a study file. It needs keys such as `data:` and `task:`.")
+    study = validated(Study, {"name": path.stem} | given, str(path))
+
+    def placed(settings: Any) -> Any:
+        if settings is None or settings.path is None:
+            return settings
+        return settings.model_copy(update={"path": path.parent / settings.path.expanduser()})
+
+    return study.model_copy(
+        update={"data": tuple(map(placed, study.data)), "task": placed(study.task)}
+    )
+
+
+def validated(kind: type[S], given: dict[str, Any], where: str) -> S:
+    """Settings, or one message about the first thing wrong with them."""
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        parts = [part for part in first["loc"] if part != 0 and not str(part).startswith("<")]
+        key = ".".join(str(part + 1) if isinstance(part, int) else part for part in parts)
+        if first["type"] == "value_error":
+            cause = first["msg"].removeprefix("Value error, ").rstrip(".")
+        elif first["type"] == "missing":
+            cause = "this key is required. Add it"
+        else:
+            wanted = "should be a group of keys" if first["type"] == "model_type" else first["msg"]
+            cause = f"{wanted.removeprefix('Input ')}, but is {str(first['input'])[:60]!r}"
+        raise InputError(f"{where}: {key}{': ' if key else ''}{cause}.") from None
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text for the settings to read, so `NO` and `007` stay as written."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        mapping, seen = super().construct_mapping(node, deep), set()
+        for key, value in node.value:
+            if key.value in seen:
+                line = key.start_mark.line + 1
+                raise yaml.YAMLError(f"the key {key.value!r} appears again at line {line}")
+            seen.add(key.value)
+            if (
+                isinstance(value, yaml.ScalarNode)
+                and not value.style
+                and value.value in ("", "null", "~")
+            ):
+                del mapping[key.value]
+        return mapping

@@ -1,0 +1,20 @@
+"""The optimiser, the stopping rule and the regularisation, which all neural methods share."""
+
+from pydantic import Field
+
+from crossward.settings import Settings
+
+
+class TrainingSettings(Settings):
+    batch_size: int = Field(512, ge=2, le=65536)
+    learning_rate: float = Field(3e-3, gt=0)
+    weight_decay: float = Field(0.01, ge=0)
+    max_epochs: int = Field(150, ge=1)
+    max_steps: int = Field(3000, ge=1)
+    ramp_steps: int = Field(100, ge=0)
+    check_every: int = Field(25, ge=1)
+    patience: int = Field(6, ge=1)
+    average: float = Field(0.98, ge=0, lt=1)
+    group_lasso: float = Field(1e-3, ge=0)
+    drop_tokens: float = Field(0.1, ge=0, lt=1)
+    drop_codes: float = Field(0.1, ge=0, lt=1)
