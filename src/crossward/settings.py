@@ -71,7 +71,7 @@ def format_duration(duration: timedelta) -> str:
     return f"{duration.total_seconds():f}s"
 
 
-def as_list(given: object) -> object:
+def as_list(given: Any) -> Any:
     """Let one item stand for a list of one."""
     return given if isinstance(given, list | tuple) else [given]
 

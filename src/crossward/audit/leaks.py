@@ -12,7 +12,7 @@ FEWEST_OF_A_CATEGORY = 10
 def likely_leaks(examples: Examples) -> dict[str, float]:
     """Each input whose last value, category or mere presence has an AUROC of 0.98 or more."""
     label = examples.rows["label"].cast(pl.Float64)
-    positives = label.sum()
+    positives = float(label.sum())
     negatives = label.count() - positives
     if min(positives, negatives) < FEWEST_OF_A_CLASS:
         return {}

@@ -24,7 +24,7 @@ def cut_inputs(records: Records, points: pl.DataFrame, timing: Timing) -> pl.Dat
 
     An event exactly at the prediction time counts, and so does one exactly `lookback` before it.
     """
-    schema = pl.Schema({**INPUT_SCHEMA, "unit": pl.String})
+    schema = pl.Schema([*INPUT_SCHEMA.items(), ("unit", pl.String())])
     parts = [_static(records, points, name) for name in records.data.static]
     if records.events is not None:
         ignored = matching(records.events["code"], records.data.ignore)

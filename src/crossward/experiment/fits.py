@@ -18,7 +18,7 @@ MOST_SITES_MAPPED = 8
 LABELLED = pl.col("label").is_not_null()
 
 
-def tested(fold: Fold) -> pl.Expr:
+def scored_rows(fold: Fold) -> pl.Expr:
     """The rows that a fit's risks are for."""
     return LABELLED & (fold.internal | fold.external)
 
@@ -36,7 +36,7 @@ def run_fit(
     untrained = fold.seen & (pl.col("part") != "training")
     unseen = examples.filter(LABELLED & (untrained | fold.external))
     risk, h = fitted.predict(unseen)
-    rows = unseen.rows.with_columns(tested=tested(fold), external=fold.external)
+    rows = unseen.rows.with_columns(tested=scored_rows(fold), external=fold.external)
     if h is not None:
         training = visible.rows.filter(LABELLED, part="training")
         merged = merge_environments(training, settings.training.batch_size)

@@ -11,7 +11,7 @@ import polars as pl
 from crossward.cohort.build import Cohort
 from crossward.cohort.examples import Examples
 from crossward.cohort.settings import NONE
-from crossward.experiment.fits import run_fit, tested
+from crossward.experiment.fits import run_fit, scored_rows
 from crossward.experiment.folds import Fold
 from crossward.experiment.settings import ExperimentSettings
 from crossward.experiment.store import Store
@@ -80,7 +80,7 @@ class Runner:
                 split = (
                     pl.when(fold.external).then(pl.lit("external")).otherwise(pl.lit("internal"))
                 )
-                rows = self.cohort.examples.rows.filter(tested(fold)).with_columns(split=split)
+                rows = self.cohort.examples.rows.filter(scored_rows(fold)).with_columns(split=split)
                 for seed in self.settings.training_seeds:
                     fit = self.store.read(self._path(Step(method, fold, seed)))
                     name = {"method": method, "seed": seed, "held_out": fold.held_out}

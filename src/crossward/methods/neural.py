@@ -24,7 +24,7 @@ from crossward.training.randomisation import PracticeNoise
 
 SHARED_SEARCH: SearchSpace = {
     "training.learning_rate": (3e-4, 1e-3, 3e-3, 1e-2),
-    "training.group_lasso": (1e-4, 3e-4, 1e-3, 3e-3),
+    "training.group_lasso": (0.3, 1.0, 2.0, 4.0),
     "training.drop_codes": (0.0, 0.1, 0.2, 0.3),
     "network.dropout": (0.0, 0.1, 0.3),
 }
@@ -101,7 +101,7 @@ def _fit(
         if pretraining:
             task = pretraining(job, tokeniser.space)
             _pretrain(job, network, task, tokeniser(job.unlabelled), validation.tokens)
-        torch.nn.init.zeros_(network.head.weight)
+        network.head.weight.data *= 0.3  # so that the first risks lie near the outcome rate
         torch.nn.init.constant_(network.head.bias, float(training.label.mean().logit()))
 
         objective = build_objective(job)

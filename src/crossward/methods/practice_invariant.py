@@ -15,7 +15,7 @@ from crossward.objectives.settings import ObjectiveSettings
 from crossward.training.problems import Objective
 
 LAMBDAS: SearchSpace = {"objective.lambda": (0.03, 0.1, 0.3, 1.0)}
-GAMMAS: SearchSpace = {"objective.gamma": (0.01, 0.03, 0.1, 0.3, 1.0)}
+GAMMAS: SearchSpace = {"objective.gamma": (0.003, 0.01, 0.03, 0.1, 0.3)}
 
 
 def objective(job: Job, *, adversary: bool = True, invariant_risk: bool = True) -> Objective:

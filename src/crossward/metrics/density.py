@@ -22,7 +22,7 @@ def density(points: np.ndarray, subject: np.ndarray) -> list[list[float]] | None
     points = points[np.unique(subject, return_index=True)[1]]
     if len(points) < FEWEST_SUBJECTS:
         return None
-    counts, _, _ = np.histogram2d(*points.T, bins=CELLS, range=[[-REACH, REACH]] * 2)
+    counts, _, _ = np.histogram2d(points[:, 0], points[:, 1], CELLS, [[-REACH, REACH]] * 2)
     smooth = gaussian_filter(counts, SMOOTHING, mode="constant")
     nearby = smooth * 2 * np.pi * SMOOTHING**2
     # Two figures only, so that the smoothing cannot be undone to recover the counts.

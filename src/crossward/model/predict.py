@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 
 from crossward.audit.coverage import ENOUGH, coverage
@@ -41,7 +42,7 @@ def predict_records(
     examples = Examples(scored, harmonise(inputs, model.inputs.units))
     _check(model, examples, accept)
 
-    risk, h = model.fitted.predict(examples) if len(examples) else ([], None)
+    risk, h = model.fitted.predict(examples) if len(examples) else (np.zeros(0), None)
     found = scored.select("point", risk=pl.Series(risk, dtype=pl.Float64))
     if embeddings:
         if h is None and len(examples):

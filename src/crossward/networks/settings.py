@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from crossward.settings import Settings
 
 SIZES: dict[str, dict[str, Any]] = {
-    "small": {"encoder": "per_code", "tokens": "window", "width": 64, "layers": 1, "heads": 4},
+    "small": {"encoder": "per_code", "tokens": "window", "width": 32, "layers": 1, "heads": 4},
     "medium": {"encoder": "transformer", "tokens": "window", "width": 64, "layers": 2, "heads": 4},
     "large": {"encoder": "transformer", "tokens": "window", "width": 256, "layers": 4, "heads": 8},
     "paper": {"encoder": "transformer", "tokens": "event", "width": 512, "layers": 12, "heads": 8},
@@ -20,7 +20,7 @@ class NetworkSettings(Settings):
     size: Literal["small", "medium", "large", "paper"] = "small"
     encoder: Literal["per_code", "transformer"] = "per_code"
     tokens: Literal["window", "event"] = "window"
-    width: int = Field(64, ge=4, le=4096)
+    width: int = Field(32, ge=4, le=4096)
     layers: int = Field(1, ge=1, le=64)
     heads: int = Field(4, ge=1, le=64)
     embedding: int = Field(32, ge=4, le=1024)

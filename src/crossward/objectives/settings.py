@@ -11,7 +11,7 @@ class ObjectiveSettings(Settings):
     """L_sup + gamma * R_inv - lambda * L_env."""
 
     lambda_: float = Field(0.3, ge=0, alias="lambda")
-    gamma: float = Field(0.3, ge=0)
+    gamma: float = Field(0.03, ge=0)
     adversary: Literal["best_response", "alternating", "reversal"] = "best_response"
     conditional: bool = True
     risk_penalty: Literal["optimal_weights", "gradients"] = "optimal_weights"

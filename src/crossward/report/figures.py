@@ -40,12 +40,12 @@ def forest(results: Results) -> Figure | None:
     axes.set_xlim(right=min(axes.get_xlim()[1], 1.005))
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
-    key = {"color": "#333333", "marker": "o"}
+    key: dict[str, Any] = {"color": "#333333", "marker": "o"}
     fills = [
-        Line2D([], [], label="Filled: site unseen", **key),  # type: ignore[arg-type]
+        Line2D([], [], label="Filled: site unseen", **key),
         Line2D(
             [], [], linestyle="", markerfacecolor="white", label="Hollow: site in training", **key
-        ),  # type: ignore[arg-type]
+        ),
     ]
     method_legend(figure, scores, fills if split == "external" else [])
     return figure

@@ -55,7 +55,7 @@ def embedding_map(results: Results) -> Figure | None:
 
 def _contours(axes: Axes, densities: dict[str, Any], colours: tuple[str, ...], title: str) -> None:
     handles = []
-    for (name, density), colour in zip(densities.items(), colours, strict=False):
+    for density, colour in zip(densities.values(), colours, strict=False):
         grid = np.pad(np.array(density), 1)
         ordered = np.sort(grid, axis=None)[::-1]
         mass = ordered.cumsum() / ordered.sum()

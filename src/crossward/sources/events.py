@@ -48,6 +48,11 @@ def read_events(
         code=code.cast(pl.Categorical),
         unit=unit.cast(pl.Categorical),
     )
+    if columns.dated and not columns.data.time_unit:
+        # A subject's only stay does not own what is dated long before or after it.
+        events = events.with_columns(
+            stay=pl.when(pl.col("named") | pl.col("time").is_null()).then("stay")
+        )
     # Without dates, an event means something only within its own stay.
     tied = pl.col(
         "subject" if columns.dated and not columns.data.time_unit else "stay"

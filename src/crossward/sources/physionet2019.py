@@ -7,7 +7,11 @@ from crossward.sources.challenge_files import read_stay_files
 from crossward.sources.records import Tables
 from crossward.sources.settings import DataSettings
 
-MEASURED = ["HR", "O2Sat", "Temp", "SBP", "MAP", "DBP", "Resp", "EtCO2", "BaseExcess", "HCO3", "FiO2", "pH", "PaCO2", "SaO2", "AST", "BUN", "Alkalinephos", "Calcium", "Chloride", "Creatinine", "Bilirubin_direct", "Glucose", "Lactate", "Magnesium", "Phosphate", "Potassium", "Bilirubin_total", "TroponinI", "Hct", "Hgb", "PTT", "WBC", "Fibrinogen", "Platelets"]
+MEASURED = (
+    "HR O2Sat Temp SBP MAP DBP Resp EtCO2 BaseExcess HCO3 FiO2 pH PaCO2 SaO2 AST BUN Alkalinephos "
+    "Calcium Chloride Creatinine Bilirubin_direct Glucose Lactate Magnesium Phosphate Potassium "
+    "Bilirubin_total TroponinI Hct Hgb PTT WBC Fibrinogen Platelets"
+).split()
 DESCRIPTORS = ("Age", "Gender", "Unit1", "Unit2", "HospAdmTime")
 # SepsisLabel turns to 1 this many hours before onset.
 LABEL_LEAD = 6

@@ -56,7 +56,11 @@ def read_sources(data: Sequence[DataSettings]) -> list[Records]:
 def _require_named_inputs(records: Records) -> None:
     """A misspelt name in these keys would otherwise do nothing, silently."""
     data, events = records.data, records.events
-    codes = events["code"].unique().cast(pl.String) if events is not None else pl.Series(dtype=str)
+    codes = (
+        events["code"].unique().cast(pl.String)
+        if events is not None
+        else pl.Series(dtype=pl.String)
+    )
     for key in ("categorical", "missing", "units", "ignore"):
         for name in getattr(data, key):
             if name != EVERY and not records.columns.has(name) and not matching(codes, [name]):

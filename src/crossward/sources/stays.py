@@ -21,7 +21,7 @@ def read_stays(columns: Columns) -> pl.DataFrame:
         if cells.has_nulls():
             raise InputError(
                 f"{columns.place(name)} is blank in {cells.null_count():,} rows, the first being "
-                f"row {cells.is_null().arg_max() + 1} under the header. Fill or remove them."
+                f"row {cells.is_null().arg_true()[0] + 1} under the header. Fill or remove them."
             )
     stays = pl.DataFrame(ids).with_columns(
         stay=pl.int_range(pl.len(), dtype=pl.UInt32),

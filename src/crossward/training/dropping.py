@@ -1,4 +1,6 @@
-"""Dropping tokens and whole codes at random, so that no one input becomes indispensable."""
+"""Dropping and blurring inputs at random, so that no one of them becomes indispensable."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -17,3 +19,9 @@ def drop_at_random(tokens: Tokens, token_rate: float, code_rate: float) -> Token
     codes, pair = row_code_pairs(tokens)
     code_kept = torch.rand(len(codes)) >= code_rate
     return tokens.where(code_kept[pair] & (torch.rand(len(pair)) >= token_rate))
+
+
+def jitter(tokens: Tokens, spread: float) -> Tokens:
+    """Normal noise on each token's values and on its log count."""
+    values, count = spread * torch.randn(2, len(tokens.code))
+    return replace(tokens, values=tokens.values + values[:, None], count=tokens.count + count)

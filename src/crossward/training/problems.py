@@ -11,7 +11,7 @@ from crossward.networks.batch import Tokens
 from crossward.networks.network import PREDICTION_ROWS, Network
 from crossward.objectives.outputs import Outputs
 from crossward.objectives.supervised import row_losses
-from crossward.training.dropping import drop_at_random
+from crossward.training.dropping import drop_at_random, jitter
 from crossward.training.settings import TrainingSettings
 
 
@@ -50,15 +50,21 @@ class OutcomeProblem:
         penalties = nn.ModuleList(penalty for _, penalty in objective.penalties.values())
         self.model: nn.Module = nn.ModuleDict({"network": network, "penalties": penalties})
         self.rows = training.tokens.rows
+        self.scale_sample = training.tokens.take(
+            torch.randperm(self.rows)[: 2 * settings.batch_size]
+        )
+        # The noise in the gradient, so that one setting suits any number of rows and outcomes.
+        self.lasso = settings.group_lasso * float(training.label.var() / self.rows) ** 0.5
 
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
         settings = self.settings
         tokens = self.training.tokens.take(rows)
         tokens = drop_at_random(tokens, settings.drop_tokens, settings.drop_codes)
+        tokens = jitter(tokens, settings.jitter)
         h, logits = self.network(self.noise(tokens) if self.noise else tokens)
         outputs = Outputs(h, logits, self.training.label[rows], self.environment[rows])
         terms = {"risk": self.objective.risk(outputs)}
-        loss = terms["risk"] + settings.group_lasso * self.network.embedding.group_lasso()
+        loss = terms["risk"] + ramp * self.lasso * self.network.embedding.group_lasso()
         if not loss.isfinite():  # the penalties' solvers would fail on it with a less useful error
             return loss, terms
         for name, (weight, penalty) in self.objective.penalties.items():
@@ -68,6 +74,7 @@ class OutcomeProblem:
         return loss, terms
 
     def validate(self, model: Any) -> float:
+        model["network"].fix_scale(self.scale_sample)
         _, logits = model["network"].infer(self.validation.tokens)
         return float(row_losses(logits, self.validation.label).mean())
 

@@ -7,7 +7,7 @@ from crossward.settings import Settings
 
 class TrainingSettings(Settings):
     batch_size: int = Field(512, ge=2, le=65536)
-    learning_rate: float = Field(3e-3, gt=0)
+    learning_rate: float = Field(5e-3, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     max_epochs: int = Field(150, ge=1)
     max_steps: int = Field(3000, ge=1)
@@ -15,6 +15,7 @@ class TrainingSettings(Settings):
     check_every: int = Field(25, ge=1)
     patience: int = Field(6, ge=1)
     average: float = Field(0.98, ge=0, lt=1)
-    group_lasso: float = Field(1e-3, ge=0)
-    drop_tokens: float = Field(0.1, ge=0, lt=1)
-    drop_codes: float = Field(0.1, ge=0, lt=1)
+    group_lasso: float = Field(1.5, ge=0)
+    jitter: float = Field(0.5, ge=0)
+    drop_tokens: float = Field(0.05, ge=0, lt=1)
+    drop_codes: float = Field(0.15, ge=0, lt=1)

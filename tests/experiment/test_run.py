@@ -1,0 +1,241 @@
+import json
+import shutil
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import crossward
+from crossward import InputError
+from crossward.experiment import runner
+from crossward.experiment.folds import outer_folds
+from crossward.outputs import OutputFolder, checksum, files_under
+from helpers import QUICK, cohort_of, predictions, read, variant, write_study
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """The methods that are fitted to folds, in order."""
+    made, run_fit = [], runner.run_fit
+
+    def counted(method, *arguments):
+        made.append(method)
+        return run_fit(method, *arguments)
+
+    monkeypatch.setattr(runner, "run_fit", counted)
+    return made
+
+
+def test_the_outputs_keep_the_contract(finished):
+    table = predictions(finished)
+    assert table.columns == [
+        "method",
+        "seed",
+        "held_out",
+        "split",
+        "subject_id",
+        "stay_id",
+        "site",
+        "prediction_time",
+        "label",
+        "risk",
+    ]
+    assert ((table["split"] == "external") == (table["site"] == table["held_out"])).all()
+    assert table["risk"].is_between(0, 1).all()
+    assert (
+        json.loads((finished / "model" / "model.json").read_text())["method"]
+        == "practice_invariant"
+    )
+
+
+@pytest.mark.parametrize("split", ["internal", "external"])
+def test_scores_are_means_over_sites_and_seeds(simulated, tmp_path, split):
+    results = crossward.run(simulated, tmp_path, methods=["boosted_trees", "logistic"], seeds=2)
+    expected = {}
+    for (method, seed), rows in (
+        predictions(tmp_path).filter(split=split).group_by("method", "seed")
+    ):
+        parts = rows.partition_by("held_out", "site")
+        expected[method, seed] = np.mean([roc_auc_score(p["label"], p["risk"]) for p in parts])
+    trees = [expected["boosted_trees", seed] for seed in (0, 1)]
+    found = results["scores"]["boosted_trees"][split]["auroc"]
+    assert (found["value"], found["seed_sd"]) == pytest.approx(
+        (np.mean(trees), np.std(trees, ddof=1))
+    )
+    (paired,) = (d["auroc"]["value"] for d in results["differences"] if d["split"] == split)
+    assert paired == pytest.approx(np.mean(trees) - expected["logistic", 0])
+    assert results == json.loads((tmp_path / "results.json").read_text())
+
+
+def test_events_just_after_the_prediction_time_move_no_risk(simulated, finished, tmp_path):
+    dying = read(simulated, "stays").filter(died=1)
+    time = pl.col("start") + timedelta(hours=24, seconds=1)
+    late = [
+        dying.select(
+            "subject_id", "stay_id", time=time, code=pl.lit(code), value=300.0, unit=pl.lit("degF")
+        )
+        for code in ("temperature", "last_rites")
+    ]
+    crossward.run(
+        variant(simulated, tmp_path, events=lambda events: pl.concat([events, *late])),
+        tmp_path / "out",
+    )
+    assert predictions(tmp_path / "out").equals(predictions(finished))
+
+
+def test_flipping_the_held_out_sites_labels_moves_none_of_that_folds_risks(
+    simulated, finished, tmp_path
+):
+    def flip(stays):
+        stays = stays.filter(pl.col("end") != pl.col("start") + timedelta(hours=24))
+        return stays.with_columns(
+            died=pl.when(site="Hospital 2").then(1 - pl.col("died")).otherwise("died")
+        )
+
+    crossward.run(variant(simulated, tmp_path, flip), tmp_path / "out")
+    before, after = (
+        predictions(out).filter(held_out="Hospital 2") for out in (finished, tmp_path / "out")
+    )
+    assert not before["label"].equals(after["label"])
+    assert before["risk"].equals(after["risk"])
+
+
+def test_an_interrupted_run_resumes_and_leaves_earlier_outputs_whole(
+    simulated, finished, tmp_path, monkeypatch, fits
+):
+    crossward.run(simulated, tmp_path, methods=["logistic"])
+    earlier = (tmp_path / "report.html").read_bytes()
+    counted = runner.run_fit
+
+    def interrupted(*arguments):
+        if len(fits) == 7:
+            raise KeyboardInterrupt
+        return counted(*arguments)
+
+    monkeypatch.setattr(runner, "run_fit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        crossward.run(simulated, tmp_path)
+    assert (tmp_path / "report.html").read_bytes() == earlier
+    monkeypatch.setattr(runner, "run_fit", counted)
+    crossward.run(simulated, tmp_path)
+    assert len(fits) == 12
+    assert predictions(tmp_path).equals(predictions(finished))
+
+
+def test_nothing_stale_is_reused(simulated, tmp_path, fits):
+    def refitted(**changes):
+        fits.clear()
+        crossward.run(
+            variant(simulated, tmp_path / "data", **changes),
+            tmp_path / "out",
+            methods=["logistic", "boosted_trees"],
+        )
+        return sorted(set(fits))
+
+    def one_value(stays):
+        return stays.with_columns(age=pl.col("age") + (pl.col("stay_id") == first))
+
+    first = cohort_of(simulated).labelled["stay_id"][0]
+    assert refitted() == ["boosted_trees", "logistic"]
+    assert refitted(name="renamed") == []
+    assert refitted(trees={"leaves": 3, "max_trees": 20}) == ["boosted_trees"]
+    assert refitted(stays=one_value) == ["boosted_trees", "logistic"]
+
+
+@pytest.mark.parametrize("name", ["report.html", "model/notes.txt"])
+def test_a_file_that_is_not_ours_is_never_replaced(simulated, finished, tmp_path, name):
+    out = shutil.copytree(finished, tmp_path / "out")
+    (out / name).write_text("mine")
+    before = {file: checksum(file) for file in files_under(out)}
+    with pytest.raises(InputError, match="will not be replaced"):
+        crossward.run(simulated, out)
+    assert {file: checksum(file) for file in files_under(out)} == before
+
+
+def test_a_folder_in_use_is_refused(simulated, tmp_path):
+    with OutputFolder(tmp_path, []).locked(), pytest.raises(InputError, match="Another run"):
+        crossward.run(simulated, tmp_path)
+
+
+def table_of(sizes, seed=0):
+    """A stays table alone, with this many stays at each site."""
+    random = np.random.default_rng(seed)
+    site = np.repeat(list(sizes), list(sizes.values()))
+    x = random.normal(size=len(site))
+    return pl.DataFrame(
+        {
+            "subject_id": range(len(site)),
+            "site": site,
+            "x": x,
+            "y": x + random.normal(size=len(site)) > 1,
+        }
+    )
+
+
+def run_table(folder, stays, **keys):
+    study = write_study(folder, stays, data={"static": "x"}, task={"label": "y"}, **QUICK | keys)
+    return crossward.run(study, folder / "out")
+
+
+def test_sites_with_no_outcomes_or_a_handful_are_marked(tmp_path):
+    stays = table_of({"a": 300, "b": 300, "none": 30, "few": 31})
+    stays = stays.with_columns(
+        y=pl.when(pl.col("subject_id") < 600).then("y").otherwise(pl.col("subject_id") > 658)
+    )
+    results = run_table(tmp_path, stays, methods=["practice_invariant"])
+    found = results["scores"]["practice_invariant"]
+    assert found["sites"]["none"]["external"]["auroc"]["value"] is None
+    assert found["sites"]["few"]["external"]["auroc"]["low"] is None
+    assert found["external"]["sites"] == ["a", "b"]
+    assert results["cohort"]["sites"]["few"]["outcomes"] is None
+    assert "too few outcomes: 'few', 'none'" in (" ".join(results["verdict"]["cautions"]))
+
+
+def test_hundreds_of_sites_are_grouped_into_folds(tmp_path):
+    stays = table_of({f"h{number}": 8 for number in range(200)})
+    with pytest.raises(InputError, match="folds: 5"):
+        run_table(tmp_path, stays)
+    results = run_table(tmp_path, stays, folds=3, methods=["practice_invariant"])
+    external = predictions(tmp_path / "out").filter(split="external")
+    assert external.select("site", "held_out").n_unique() == 200
+    assert list(results["cohort"]["sites"]) == ["fold 1", "fold 2", "fold 3"]
+    assert all(fit["acted"]["invariant_risk"] > 0.9 for fit in results["fits"])
+
+
+def test_one_hospital_gives_internal_validation_and_says_so(tmp_path):
+    stays = table_of({"only": 600})
+    with pytest.raises(InputError, match="hold_out: none"):
+        run_table(tmp_path, stays)
+    results = run_table(tmp_path, stays, hold_out="none")
+    assert set(predictions(tmp_path / "out")["split"]) == {"internal"}
+    said = " ".join(results["verdict"]["cautions"] + results["verdict"]["points"])
+    for expected in (
+        "internal validation only",
+        "Invariance is then undefined",
+        "units or years",
+        "not tested",
+    ):
+        assert expected in said
+
+
+def test_a_site_too_small_to_train_on_is_refused_before_any_fit(tmp_path, fits):
+    with pytest.raises(InputError, match="Too little is left to train on without 'a'"):
+        run_table(tmp_path, table_of({"a": 300, "b": 1}))
+    assert not fits
+
+
+def test_a_calendar_hold_out_trains_on_the_past_only(simulated, tmp_path):
+    study = variant(
+        simulated, tmp_path, hold_out="year", environment="site", task={"kind": "readmission"}
+    )
+    rows = cohort_of(study).labelled
+    folds = outer_folds(rows, "year", calendar=True)
+    assert [fold.held_out for fold in folds] == ["2020", "2021", "2022"]
+    for fold in folds:
+        seen, external = rows.filter(fold.seen), rows.filter(fold.external)
+        assert seen["prediction_time"].max() + timedelta(days=30) < external["start"].min()
+        assert not set(seen["subject"]) & set(external["subject"])
+    results = crossward.run(study, tmp_path / "out", methods=["logistic"])
+    assert results["scores"]["logistic"]["external"]["sites"] == ["2020", "2021", "2022"]

@@ -1,0 +1,45 @@
+import json
+import re
+
+import pytest
+
+from crossward.experiment.verdict import exceeds_noise, verdict
+
+
+def estimate(low, high, *by_seed):
+    return {"value": sum(by_seed) / len(by_seed), "low": low, "high": high, "by_seed": by_seed}
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        (estimate(0.01, 0.05, 0.03), True),
+        (estimate(-0.05, -0.01, -0.03), True),
+        (estimate(-0.01, 0.07, 0.03), False),
+        (estimate(None, None, 0.3), False),
+        (estimate(0.001, 0.009, 0.005), False),
+        (estimate(0.001, 0.009, 0.004, 0.006), True),
+        (estimate(0.01, 0.05, -0.01, 0.07), False),
+    ],
+)
+def test_what_exceeds_noise(found, expected):
+    assert exceeds_noise(found) is expected
+
+
+@pytest.mark.parametrize(
+    ("gain", "words"),
+    [
+        (estimate(0.01, 0.05, 0.03), "Invariance helped: .* 0.030 .*0.010 to 0.050.* above"),
+        (estimate(-0.05, -0.01, -0.03), "Invariance did harm: .* 0.030 .*0.010 to 0.050.* below"),
+        (estimate(-0.02, 0.04, 0.01), "Invariance made no clear difference"),
+    ],
+)
+def test_the_verdict_can_say_that_the_method_did_not_help(finished, gain, words):
+    results = json.loads((finished / "results.json").read_text())
+    for pair in results["differences"]:
+        if (pair["first"], pair["second"]) == ("practice_invariant", "supervised"):
+            pair["auroc"] = gain
+    results["scores"]["logistic"]["external"]["auroc"]["value"] = 0.99
+    found = verdict(results)
+    assert re.match(words, found["points"][0])
+    assert "“Logistic regression” scored highest" in found["headline"]
