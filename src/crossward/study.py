@@ -1,5 +1,6 @@
 """The study file, assembled from the parts' settings."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -9,9 +10,11 @@ from pydantic import BeforeValidator, Field, ValidationError
 from crossward.errors import InputError
 from crossward.experiment.settings import ExperimentSettings
 from crossward.settings import Names, Settings, as_list
+from crossward.sources.files import header_key
 from crossward.sources.settings import DataSettings
 
 LARGEST_BYTES = 2**20
+IDS = ("subject_id", "stay_id")
 
 S = TypeVar("S", bound=Settings)
 
@@ -26,6 +29,21 @@ class Study(ExperimentSettings):
         """A copy with these top-level keys replaced. None leaves a key as it is."""
         given = {key: value for key, value in options.items() if value is not None}
         return validated(type(self), dict(self) | given, "The command's options")
+
+    def shareable(self) -> dict[str, Any]:
+        """The resolved settings, less any expression that may list patients' ids."""
+        ids = {name for data in self.data for key in IDS for name in (key, data.columns.get(key, key))}
+
+        def cleaned(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: cleaned(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [cleaned(item) for item in value]
+            text = header_key(value) if isinstance(value, str) else ""
+            mentions = any(re.search(rf"(?<![a-z]){re.escape(header_key(i))}(?![a-z]).", text) for i in ids)
+            return "(hidden: it mentions an id)" if mentions else value
+
+        return cleaned(self.model_dump(mode="json"))
 
 
 def load_study(path: str | Path) -> Study:

@@ -58,7 +58,7 @@ def run(
                 **summarise(cohort, prepared.task, predictions, fits, study.seed),
                 "folds": planned,
                 "warnings": [warning for warning in warnings if warning],
-                "settings": study.model_dump(mode="json"),
+                "settings": study.shareable(),
                 "versions": versions(),
             }
         )
