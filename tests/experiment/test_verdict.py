@@ -29,8 +29,8 @@ def test_what_exceeds_noise(found, expected):
 @pytest.mark.parametrize(
     ("gain", "words"),
     [
-        (estimate(0.01, 0.05, 0.03), "Invariance helped: .* 0.030 .*0.010 to 0.050.* above"),
-        (estimate(-0.05, -0.01, -0.03), "Invariance did harm: .* 0.030 .*0.010 to 0.050.* below"),
+        (estimate(0.01, 0.05, 0.03), "Invariance helped: .* gain of 0.030 .*0.010 to 0.050"),
+        (estimate(-0.05, -0.01, -0.03), "Invariance did harm: .* drop of 0.030 .*0.010 to 0.050"),
         (estimate(-0.02, 0.04, 0.01), "Invariance made no clear difference"),
     ],
 )
@@ -43,3 +43,11 @@ def test_the_verdict_can_say_that_the_method_did_not_help(finished, gain, words)
     found = verdict(results)
     assert re.match(words, found["points"][0])
     assert "“Logistic regression” scored highest" in found["headline"]
+
+
+@pytest.mark.parametrize(("low", "words"), [(0.49, "coin toss"), (None, "too few outcomes")])
+def test_the_headline_crowns_no_winner_without_evidence(finished, low, words):
+    results = json.loads((finished / "results.json").read_text())
+    for found in results["scores"].values():
+        found["external"]["auroc"]["low"] = low
+    assert words in verdict(results)["headline"]

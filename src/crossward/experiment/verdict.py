@@ -72,6 +72,11 @@ def _headline(results: Results, split: str) -> str:
     aurocs = {method: found[split]["auroc"]["value"] for method, found in results["scores"].items()}
     best, *others = sorted(aurocs, key=lambda method: -aurocs[method])
     where = "At unseen sites" if split == "external" else "At the sites that it was trained on"
+    low = results["scores"][best][split]["auroc"]["low"]
+    if low is None:
+        return f"{where}, there are too few outcomes to say how good any method is."
+    if low <= 0.5:
+        return f"{where}, no method is clearly better than a coin toss."
     if not others:
         return f"{where}, {_name(best)} scored an AUROC of {aurocs[best]:.3f}."
     close = [
@@ -92,9 +97,13 @@ def _invariance(results: Results, split: str) -> str:
     opening = "Invariance made no clear difference"
     if exceeds_noise(gain):
         opening = "Invariance helped" if gain["value"] > 0 else "Invariance did harm"
+    with_it, without = (
+        results["scores"][method][split]["auroc"]["value"]
+        for method in ("practice_invariant", "supervised")
+    )
     return (
-        f"{opening}: the practice-invariant network's AUROC is {_amount(gain)} "
-        f"{'below' if gain['value'] < 0 else 'above'} that of the same network trained without it."
+        f"{opening}: the network's AUROC is {with_it:.3f} with it and {without:.3f} without, a "
+        f"{'drop' if gain['value'] < 0 else 'gain'} of {_amount(gain)}."
     )
 
 

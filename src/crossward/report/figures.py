@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from crossward.report.style import WIDTH, Results, look, method_legend, panels, short
 
@@ -89,6 +89,7 @@ def calibration(results: Results) -> Figure | None:
         axes.set(xlim=(0, top), ylim=(0, top), xlabel="Predicted risk", ylabel="Observed rate")
         axes.set_title(short(site) + (" (small)" if sites[site]["small"] else ""))
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(PercentFormatter(1))
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(PercentFormatter(1, decimals=0 if top > 0.05 else 1))
     method_legend(figure, scores)
     return figure
