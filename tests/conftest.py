@@ -54,3 +54,34 @@ def public_data(tmp_path_factory):
         return folder / name
 
     return unpack
+
+
+@pytest.fixture(scope="session")
+def tiny_image_model(tmp_path_factory):
+    """The folder of a ResNet with random weights."""
+    from transformers import ConvNextImageProcessorPil, ResNetConfig, ResNetModel
+
+    folder = tmp_path_factory.mktemp("resnet")
+    ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1])).save_pretrained(
+        folder
+    )
+    ConvNextImageProcessorPil().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_text_model(tmp_path_factory):
+    """The folder of a BERT with random weights."""
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    folder = tmp_path_factory.mktemp("bert")
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] tired unwell drowsy settled comfortable".split()
+    BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    sizes = {
+        "hidden_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 8,
+    }
+    BertModel(BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)
+    return folder

@@ -83,7 +83,7 @@ class OutputFolder:
 
     @contextmanager
     def publish(self) -> Iterator[Path]:
-        """A scratch folder. Once all of `names` are written there, they move into place."""
+        """A scratch folder. What is written there under `names` then moves into place."""
         with tempfile.TemporaryDirectory(dir=self.work, prefix=".partial-") as scratch:
             new = Path(scratch) / "new"
             new.mkdir()
@@ -94,7 +94,10 @@ class OutputFolder:
             with staged(self._manifest) as manifest:
                 manifest.write_text(json.dumps(sorted(written)), encoding="utf-8")
             for name in self.names:
-                _swap(new / name, self.path / name, Path(scratch) / name)
+                if (new / name).exists():
+                    _swap(new / name, self.path / name, Path(scratch) / name)
+                elif (self.path / name).exists():  # from an earlier run, and now stale
+                    (self.path / name).rename(Path(scratch) / name)
 
     def _written(self) -> set[str]:
         return set(json.loads(self._manifest.read_bytes())) if self._manifest.exists() else set()

@@ -32,7 +32,9 @@ class Study(ExperimentSettings):
 
     def shareable(self) -> dict[str, Any]:
         """The resolved settings, less any expression that may list patients' ids."""
-        ids = {name for data in self.data for key in IDS for name in (key, data.columns.get(key, key))}
+        ids = {
+            name for data in self.data for key in IDS for name in (key, data.columns.get(key, key))
+        }
 
         def cleaned(value: Any) -> Any:
             if isinstance(value, dict):
@@ -40,7 +42,9 @@ class Study(ExperimentSettings):
             if isinstance(value, list):
                 return [cleaned(item) for item in value]
             text = header_key(value) if isinstance(value, str) else ""
-            mentions = any(re.search(rf"(?<![a-z]){re.escape(header_key(i))}(?![a-z]).", text) for i in ids)
+            mentions = any(
+                re.search(rf"(?<![a-z]){re.escape(header_key(i))}(?![a-z]).", text) for i in ids
+            )
             return "(hidden: it mentions an id)" if mentions else value
 
         return cleaned(self.model_dump(mode="json"))
@@ -72,6 +76,9 @@ def load_study(path: str | Path) -> Study:
             return settings
         return settings.model_copy(update={"path": path.parent / settings.path.expanduser()})
 
+    for section in ("images", "notes"):
+        if (name := getattr(study, section).pretrained) and (path.parent / name).is_dir():
+            study = study.changed({f"{section}.pretrained": str(path.parent / name)})
     return study.model_copy(
         update={"data": tuple(map(placed, study.data)), "task": placed(study.task)}
     )

@@ -53,7 +53,7 @@ def test_every_method_learns_saves_loads_and_never_sees_the_held_out_site(
             .otherwise("code"),
         ),
     )
-    again = np.array(run_fit(method, other, fold, settings, 0, lambda share: None)["risk"])
+    again = np.array(run_fit(method, other, fold, settings, 0, lambda share: None)["risks"]["risk"])
     untouched = examples.rows.filter(tested_rows).select(~spoilt).to_series().to_numpy()
     assert again[untouched] == pytest.approx(risk[untouched], abs=1e-5)
     assert again[~untouched] != pytest.approx(risk[~untouched], abs=1e-3)

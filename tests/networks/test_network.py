@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from crossward.networks import transformer
-from crossward.networks.batch import Tokens, TokenSpace
+from crossward.networks import attention, transformer
+from crossward.networks.batch import Batch, Tokens, TokenSpace
 from crossward.networks.embedding import TokenEmbedding, piecewise_linear
 from crossward.networks.network import Network
 from crossward.networks.settings import NetworkSettings
@@ -24,8 +24,10 @@ def tokens():
 @pytest.mark.parametrize("encoder", ["per_code", "transformer"])
 def test_a_stay_scores_the_same_alone_and_with_no_tokens(tokens, encoder):
     network = Network(SPACE, NetworkSettings(encoder=encoder, width=16))
-    together = network.infer(tokens)[1]
-    alone = torch.cat([network.infer(tokens.take(torch.tensor([row])))[1] for row in range(5)])
+    together = network.eval()(Batch(tokens))[1]
+    alone = torch.cat(
+        [network.eval()(Batch(tokens.take(torch.tensor([row]))))[1] for row in range(5)]
+    )
     assert together.std() > 1e-3
     assert torch.allclose(together, alone, atol=1e-5)
 
@@ -34,11 +36,13 @@ def test_a_stay_scores_the_same_alone_and_with_no_tokens(tokens, encoder):
 def test_a_token_carries_its_code_value_count_and_time(tokens, field):
     network = Network(SPACE, NetworkSettings(encoder="transformer", width=16))
     changed = replace(tokens, **{field: getattr(tokens, field).roll(1, 0)})
-    assert not torch.allclose(network.infer(tokens)[1], network.infer(changed)[1], atol=1e-4)
+    assert not torch.allclose(
+        network.eval()(Batch(tokens))[1], network.eval()(Batch(changed))[1], atol=1e-4
+    )
 
 
 def test_a_block_agrees_with_pytorchs_own_layer():
-    block = transformer.Block(16, 4, 0.0)
+    block = attention.Block(16, 4, 0.0)
     stock = torch.nn.TransformerEncoderLayer(
         16, 4, 64, 0.0, "gelu", batch_first=True, norm_first=True
     )
@@ -53,11 +57,13 @@ def test_small_groups_and_recomputed_activations_leave_the_gradients_alone(token
     tokens = replace(tokens, **{n: getattr(tokens, n).double() for n in ("values", "count", "age")})
 
     def gradient():
-        return torch.autograd.grad(network(tokens)[1].square().sum(), network.embedding.value)[0]
+        return torch.autograd.grad(
+            network(Batch(tokens))[1].square().sum(), network.embedding.value
+        )[0]
 
     plain = gradient()
     monkeypatch.setattr(transformer, "KEPT_ACTIVATIONS", 0)
-    monkeypatch.setattr(transformer, "GROUP_TOKENS", 20)
+    monkeypatch.setattr(attention, "GROUP_TOKENS", 20)
     assert torch.allclose(plain, gradient())
 
 
@@ -78,9 +84,9 @@ def test_pieces_fill_outward_from_zero():
 def test_the_encoder_cannot_resize_h(tokens):
     network = Network(SPACE, NetworkSettings(dropout=0))
     network.project.weight.data *= 100
-    before = network(tokens)[0]
+    before = network(Batch(tokens))[0]
     network.project.weight.data *= 10
-    assert torch.allclose(before, network(tokens)[0], atol=1e-2)
+    assert torch.allclose(before, network(Batch(tokens))[0], atol=1e-2)
 
 
 def test_presets_grow_to_the_papers_size():

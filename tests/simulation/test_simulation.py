@@ -33,7 +33,7 @@ def test_practice_never_touches_the_patient():
 
 def differs_by_site(**dials):
     """Which aspects of the record tell the sites apart."""
-    stays, events = simulate_tables(Simulation(subjects=400, **OFF | dials))
+    stays, events, _ = simulate_tables(Simulation(subjects=400, **OFF | dials))
     first = events.join(stays.select("stay_id", "site"), on="stay_id")
 
     def counts(code):

@@ -24,6 +24,6 @@ def check(study: StudyLike) -> Checked:
     """Build and audit the cohort, and train nothing. What would stop `run` stops this too."""
     study = as_study(study)
     prepared = prepare(study)
-    cohort = prepared.cohort
+    study, cohort = prepared.study, prepared.cohort
     preflight(cohort, study, outer_folds(cohort.labelled, study.hold_out, calendar=cohort.calendar))
     return Checked(cohort.candidates, cohort.flow, cohort.sites, prepared.findings)

@@ -1,6 +1,9 @@
 """From a study to an audited cohort, which `check`, `run` and `train` all begin with."""
 
 import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,11 +16,14 @@ from crossward.study import Study, load_study
 
 log = logging.getLogger(__name__)
 
+RECORDINGS_A_BATCH = 128
+
 StudyLike = Study | str | Path
 
 
 @dataclass(frozen=True)
 class Prepared:
+    study: Study
     task: Task
     sources: list[Records]
     cohort: Cohort
@@ -34,5 +40,16 @@ def prepare(study: Study) -> Prepared:
     cohort = build_cohort(sources, study)
     findings = audit(cohort.examples, study.accept)
     log.info(f"The cohort has {cohort.labelled.height:,} rows at {cohort.sites.height:,} sites.")
+    if cohort.examples.recordings.height and "batch_size" not in study.training.model_fields_set:
+        study = study.changed({"training.batch_size": RECORDINGS_A_BATCH})
     # The cohort has what it needs of the events, which take most of the memory.
-    return Prepared(task, [replace(records, events=None) for records in sources], cohort, findings)
+    sources = [replace(records, events=None) for records in sources]
+    return Prepared(study, task, sources, cohort, findings)
+
+
+@contextmanager
+def caching(cohort: Cohort, folder: Path) -> Iterator[Cohort]:
+    """The cohort, with a private place under `folder` for prepared recordings while it is used."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as cache:
+        yield replace(cohort, examples=replace(cohort.examples, cache=Path(cache)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from crossward.api.prepare import StudyLike, as_study, prepare
+from crossward.api.prepare import StudyLike, as_study, caching, prepare
 from crossward.experiment.folds import outer_folds
 from crossward.experiment.preflight import preflight, single_environment_warning
 from crossward.experiment.results import jsonable, summarise
@@ -43,10 +43,10 @@ def run(
     folder = OutputFolder(Path(out), OUTPUTS)
     folder.require_free()
     prepared = prepare(study)
-    cohort = prepared.cohort
+    study, cohort = prepared.study, prepared.cohort
     folds = outer_folds(cohort.labelled, study.hold_out, calendar=cohort.calendar)
     planned = preflight(cohort, study, folds)
-    with folder.locked():
+    with folder.locked(), caching(cohort, folder.work) as cohort:
         runner = Runner(cohort, study, folder.work / "fits")
         runner.run(folds)
         log.info("Scoring, and writing the report.")

@@ -4,16 +4,18 @@ from pathlib import Path
 
 import polars as pl
 
-from crossward.api.prepare import StudyLike, as_study, prepare
+from crossward.api.prepare import StudyLike, as_study, caching, prepare
+from crossward.cohort.build import Cohort
 from crossward.cohort.settings import NONE
 from crossward.experiment.folds import Fold
 from crossward.experiment.preflight import preflight
 from crossward.experiment.runner import for_final_fit
 from crossward.experiment.tuning import tune
-from crossward.methods.fitted import fit_method
+from crossward.methods.fitted import Fitted, fit_method
 from crossward.methods.registry import get_method
 from crossward.model.saved import Model, require_replaceable
 from crossward.progress import Progress
+from crossward.study import Study
 
 
 def train(study: StudyLike, out: str | Path, *, method: str | None = None) -> Model:
@@ -24,10 +26,17 @@ def train(study: StudyLike, out: str | Path, *, method: str | None = None) -> Mo
     study = study.with_options(methods=[method])
     require_replaceable(Path(out))
     prepared = prepare(study)
-    cohort = prepared.cohort
+    study, cohort = prepared.study, prepared.cohort
     preflight(cohort, study, [Fold(NONE, pl.lit(True), pl.lit(False))])
-    examples = for_final_fit(cohort.examples)
+    with caching(cohort, Path(out).resolve().parent) as cohort:
+        fitted = _fit(method, cohort, study)
+    model = Model.of(fitted, prepared.task, prepared.sources, cohort)
+    model.save(Path(out))
+    return model
 
+
+def _fit(method: str, cohort: Cohort, study: Study) -> Fitted:
+    examples = for_final_fit(cohort.examples)
     costs = {"tune": study.tuning.trials * study.tuning.folds} if study.tuning else {}
     progress = Progress([*costs, "fit"], costs | {"fit": 1.0})
     if study.tuning:
@@ -37,7 +46,4 @@ def train(study: StudyLike, out: str | Path, *, method: str | None = None) -> Mo
             )
         study = study.changed(tuned["chosen"])
     with progress.step("fit", f"{method} on all sites") as update:
-        fitted, _ = fit_method(method, examples, study, study.seed, update)
-    model = Model.of(fitted, prepared.task, prepared.sources, cohort)
-    model.save(Path(out))
-    return model
+        return fit_method(method, examples, study, study.seed, update)[0]

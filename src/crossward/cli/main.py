@@ -56,6 +56,10 @@ def simulate(
     offsets: Annotated[float, typer.Option(help="Device offsets.")] = 1.0,
     coding: Annotated[float, typer.Option(help="Coding habits.")] = 1.0,
     case_mix: Annotated[float, typer.Option(help="How old and how ill patients are.")] = 1.0,
+    signal: Annotated[bool, typer.Option("--signal", help="Add an ECG to each stay.")] = False,
+    image: Annotated[bool, typer.Option("--image", help="Add a chest image.")] = False,
+    note: Annotated[bool, typer.Option("--note", help="Add a note.")] = False,
+    synergy: Annotated[float, typer.Option(help="Risk that needs the signal and the image.")] = 0.0,
 ) -> None:
     """Write simulated hospitals and their study files. A dial at 0 makes them alike."""
     study = crossward.simulate(
@@ -69,6 +73,10 @@ def simulate(
         offsets=offsets,
         coding=coding,
         case_mix=case_mix,
+        signal=signal,
+        image=image,
+        note=note,
+        synergy=synergy,
     )
     print(f"Study file: {study}")
 

@@ -13,6 +13,7 @@ from crossward.cohort.examples import Examples
 from crossward.cohort.flow import UNKNOWN, Flow, Step, count_steps
 from crossward.cohort.groups import assign_folds, is_period
 from crossward.cohort.harmonise import harmonise, usual_units
+from crossward.cohort.recordings import cut_recordings, in_order
 from crossward.cohort.settings import NONE, CohortSettings, Task
 from crossward.cohort.splits import split_subjects
 from crossward.errors import InputError
@@ -56,7 +57,8 @@ class Cohort:
     def fingerprint(self) -> str:
         """Changes with any row, label, split or input."""
         digest = hashlib.sha256()
-        for table in (self.examples.rows, self.examples.inputs):
+        recordings = self.examples.recordings.select("row", "modality", "hours", "digest")
+        for table in (self.examples.rows, self.examples.inputs, recordings):
             for part in table.iter_slices(FINGERPRINT_ROWS):
                 digest.update(part.write_csv().encode())
         return digest.hexdigest()
@@ -100,10 +102,14 @@ def build_cohort(sources: Sequence[Records], settings: CohortSettings) -> Cohort
         cut_inputs(records, rows.filter(source=number), task)
         for number, records in enumerate(sources)
     )
+    recordings = pl.concat(
+        cut_recordings(records, rows.filter(source=number), task)
+        for number, records in enumerate(sources)
+    )
     units = usual_units(inputs)
     rows = rows.drop("row", "stay", "source", "order", "excluded", "at_home")
     kinds = {name: kind for records in sources for name, kind in records.columns.kinds.items()}
-    examples = Examples(rows, harmonise(inputs, units))
+    examples = Examples(rows, harmonise(inputs, units), in_order(recordings))
     return Cohort(examples, flow.points.height, steps, calendar, units, kinds)
 
 

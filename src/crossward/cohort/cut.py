@@ -28,21 +28,24 @@ def cut_inputs(records: Records, points: pl.DataFrame, timing: Timing) -> pl.Dat
     parts = [_static(records, points, name) for name in records.data.static]
     if records.events is not None:
         ignored = matching(records.events["code"], records.data.ignore)
-        events = known_times(records, records.events.filter(~pl.col("code").is_in(ignored)))
-        parts.append(_events(records, events, points, timing))
+        events = records.events.filter(~pl.col("code").is_in(ignored))
+        events = at_stay_end(records, events, is_known_at_end(records, events))
+        now = points["prediction_time"]
+        since = points["start"] if timing.lookback is None else now - timing.lookback
+        parts.append(rows_between(records, events, points, since)[0])
     inputs = pl.concat(
         [schema.to_frame(), *(part.select(schema.names()).cast(schema) for part in parts)]
     )
     return _with_declared_units(records, points, inputs)
 
 
-def known_times(records: Records, events: pl.DataFrame) -> pl.DataFrame:
-    """Billing codes, and events with no time, are known only when their stay ends."""
-    late = is_known_at_end(records, events)
-    moved = events.filter(late)
+def at_stay_end(records: Records, events: pl.DataFrame, late: pl.Expr) -> pl.DataFrame:
+    """Move the `late` rows to the end of their stay, and mark them as `moved`."""
+    events = events.with_columns(moved=late)
+    moved = events.filter("moved")
     if moved.is_empty():
         return events
-    log.info(f"{moved.height:,} billing codes and untimed events count from the end of their stay.")
+    log.info(f"{moved.height:,} billing codes or untimed rows count from the end of their stay.")
     # One that names no stay belongs to the last that began by that day. Its stamp may be a bare date.
     stays = records.stays.select("subject", "start", during="stay").sort("start")
     moved = (
@@ -52,10 +55,13 @@ def known_times(records: Records, events: pl.DataFrame) -> pl.DataFrame:
     )
     end = records.stays["end"].gather(moved["stay"].fill_null(moved["during"]))
     moved = moved.with_columns(time=pl.when(end.is_not_null()).then(pl.max_horizontal("time", end)))
-    return pl.concat([events.filter(~late), moved.select(events.columns).drop_nulls("time")])
+    return pl.concat(
+        [events.filter(~pl.col("moved")), moved.select(events.columns).drop_nulls("time")]
+    )
 
 
 def is_known_at_end(records: Records, events: pl.DataFrame) -> pl.Expr:
+    """Billing codes, and events with no time, are known only when their stay ends."""
     billing = matching(events["code"], records.data.billing_codes)
     return pl.col("time").is_null() | pl.col("code").is_in(billing)
 
@@ -76,13 +82,12 @@ def _static(records: Records, points: pl.DataFrame, name: str) -> pl.DataFrame:
     )
 
 
-def _events(
-    records: Records, events: pl.DataFrame, points: pl.DataFrame, timing: Timing
-) -> pl.DataFrame:
+def rows_between(
+    records: Records, events: pl.DataFrame, points: pl.DataFrame, since: pl.Series
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """Each point's rows from `since` to its prediction time, and the point's position for each."""
     owner = "subject" if records.shares_clock else "stay"
-    events = events.drop_nulls(owner)
-    now = points["prediction_time"]
-    since = points["start"] if timing.lookback is None else now - timing.lookback
+    events, now = events.drop_nulls(owner), points["prediction_time"]
     # With events sorted by owner and time, each point's inputs are one run of them.
     moments, rank = np.unique(events["time"].to_numpy(), return_inverse=True)
     stride = len(moments) + 1
@@ -102,7 +107,7 @@ def _events(
     return events[order[index]].with_columns(
         row=points["row"].gather(point),
         hours=(now.gather(point) - pl.col("time")).dt.total_microseconds() / 3.6e9,
-    )
+    ), point
 
 
 def _with_declared_units(

@@ -1,6 +1,7 @@
 """What the methods are handed: nothing in it comes from after the prediction time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,25 @@ INPUT_SCHEMA = pl.Schema(
         "category": pl.String,
     }
 )
+RECORDING_SCHEMA = pl.Schema(
+    {
+        "row": pl.UInt32,
+        "modality": pl.String,
+        "hours": pl.Float64,
+        "digest": pl.String,
+        "has_channels": pl.List(pl.String),
+        "has_rate": pl.Float64,
+        # With the digest, the fields of a Recording.
+        "kind": pl.String,
+        "path": pl.String,
+        "text": pl.String,
+        "channels": pl.List(pl.String),
+        "rate": pl.Float64,
+        "span": pl.List(pl.Float64),
+    }
+)
 STATIC_PREFIX = "stay."
+RECORD = "record"  # the modality of events and static inputs
 
 
 @dataclass(frozen=True)
@@ -28,6 +47,8 @@ class Examples:
 
     rows: pl.DataFrame
     inputs: pl.DataFrame
+    recordings: pl.DataFrame = field(default_factory=RECORDING_SCHEMA.to_frame)
+    cache: Path | None = None  # a private folder for prepared recordings
 
     def __len__(self) -> int:
         return self.rows.height
@@ -38,6 +59,17 @@ class Examples:
 
     def filter(self, condition: pl.Expr) -> "Examples":
         keep = self.rows.select(condition.fill_null(False)).to_series()
-        inputs = self.inputs.filter(keep.gather(self.inputs["row"]))
-        position = keep.cum_sum().gather(inputs["row"]) - 1
-        return Examples(self.rows.filter(keep), inputs.with_columns(row=position))
+        position = keep.cum_sum()
+
+        def kept(table: pl.DataFrame) -> pl.DataFrame:
+            table = table.filter(keep.gather(table["row"]))
+            return table.with_columns(row=position.gather(table["row"]) - 1)
+
+        return Examples(
+            self.rows.filter(keep), kept(self.inputs), kept(self.recordings), self.cache
+        )
+
+    def without(self, modality: str) -> "Examples":
+        if modality == RECORD:
+            return replace(self, inputs=self.inputs.clear())
+        return replace(self, recordings=self.recordings.filter(pl.col("modality") != modality))

@@ -21,7 +21,7 @@ def labelled_points(records: Records, task: Task) -> pl.DataFrame:
     """A row for each label, and one with no label for each stay that the file leaves out."""
     labels = _read(records, Path(str(task.path)))
     timed = "prediction_time" in labels.columns
-    if timed == (task.predict_at is not None) and (timed or records.events is not None):
+    if timed == (task.predict_at is not None) and (timed or records.is_timed):
         raise InputError(
             f"The prediction time must come from either a prediction_time column in {task.path} "
             "or task.predict_at. Give exactly one."

@@ -10,7 +10,7 @@ from crossward.settings import Duration, Names, Settings, format_duration
 
 NONE = "none"
 PERIODS = ("year", "quarter", "month")
-# The keys that each kind of task reads, beside kind, predict_at, lookback and true_risk.
+# The keys that each kind of task reads, beside kind, true_risk and those of Timing.
 KEYS = {
     "column": {"label", "if_unknown", "outcome_time", "horizon", "gap", "at_stay_end"},
     "mortality": {"horizon", "gap", "death_grace"},
@@ -48,6 +48,7 @@ class Timing(Settings):
 
     predict_at: PredictAt | None = None
     lookback: Duration | None = None
+    signal_length: Duration = Field(timedelta(seconds=60), gt=timedelta(0))  # its last stretch
 
 
 class Task(Timing):

@@ -20,12 +20,12 @@ def prediction_points(
     Repeated predictions run to the stay's end; in an open stay, to `until` or its last event.
     """
     at, stays = timing.predict_at, records.stays
-    if records.events is not None and at is None:
+    if records.is_timed and at is None:
         raise InputError(
-            "task.predict_at is needed, because there are timed events and those after the "
+            "task.predict_at is needed, because there are timed inputs and those after the "
             "prediction must be cut off. Give a duration such as 24h, or discharge."
         )
-    if at == "discharge" and records.events is not None:
+    if at == "discharge" and records.is_timed:
         require_end(records, "Predicting at discharge from events")
     if at is None:
         return stays.with_columns(prediction_time=pl.lit(None, TIME))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from crossward.cohort.examples import Examples
+from crossward.cohort.examples import RECORD, Examples
 from crossward.experiment.folds import Fold
 from crossward.features.environments import merge_environments
 from crossward.methods.fitted import fit_method
@@ -44,7 +44,14 @@ def run_fit(
         known = (environment >= 0) & ~rows["external"].to_numpy()
         notes["probe"] = probe(h[known], environment[known], rows["subject"].to_numpy()[known])
         notes["map"] = _map(h, rows)
-    return {"risk": risk[rows["tested"].to_numpy()].tolist(), "notes": notes}
+    tested = rows["tested"].to_numpy()
+    vocabulary = fitted.features.vocabulary
+    names = [*([RECORD] if vocabulary.codes else []), *vocabulary.modalities]
+    without = {
+        f"without {name}": fitted.predict(unseen.without(name))[0][tested].tolist()
+        for name in (names if len(names) > 1 else [])
+    }
+    return {"risks": {"risk": risk[tested].tolist(), **without}, "notes": notes}
 
 
 def _map(h: np.ndarray, rows: pl.DataFrame) -> dict[str, Any]:

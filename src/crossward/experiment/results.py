@@ -8,6 +8,7 @@ import polars as pl
 
 from crossward.cohort.build import Cohort
 from crossward.cohort.settings import Task
+from crossward.experiment.modalities import contributions, modality_coverage
 from crossward.experiment.scoring import SMALL, Scores, rarer_class
 from crossward.metrics.scores import score
 from crossward.settings import FEW
@@ -39,6 +40,10 @@ def summarise(
         "best_possible": _best_possible(
             [sites[site,] for site in scores.sites["external"] or counted]
         ),
+        "modalities": {
+            "coverage": modality_coverage(cohort.examples),
+            "adds": contributions(predictions, counted, seed),
+        },
         "probes": _mean_probes(fits),
         "maps": maps,
         "fits": fits,

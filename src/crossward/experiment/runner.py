@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from crossward.experiment.folds import Fold
 from crossward.experiment.settings import ExperimentSettings
 from crossward.experiment.store import Store
 from crossward.experiment.tuning import tune
+from crossward.features.modalities.settings import ModalitySettings
 from crossward.methods.fitted import Fitted, fit_method
 from crossward.methods.registry import get_method
-from crossward.outputs import staged
+from crossward.outputs import checksum, files_under, staged
 from crossward.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,8 @@ class Runner:
     def __init__(self, cohort: Cohort, settings: ExperimentSettings, folder: Path) -> None:
         self.cohort, self.settings = cohort, settings
         self.store = Store(folder, cohort.fingerprint)
+        folders = [Path(s.pretrained) for s in (settings.images, settings.notes) if s.pretrained]
+        self._backbones = [checksum(file) for folder in folders for file in files_under(folder)]
 
     def run(self, folds: list[Fold]) -> None:
         """Each method on each fold and seed, then the first method on all sites."""
@@ -85,10 +88,10 @@ class Runner:
                     fit = self.store.read(self._path(Step(method, fold, seed)))
                     name = {"method": method, "seed": seed, "held_out": fold.held_out}
                     columns = {key: pl.lit(value) for key, value in name.items()}
-                    risk = pl.Series(fit["risk"], dtype=pl.Float64)
-                    predictions.append(rows.with_columns(**columns, risk=risk))
+                    risks = {key: pl.Series(r, dtype=pl.Float64) for key, r in fit["risks"].items()}
+                    predictions.append(rows.with_columns(**columns, **risks))
                     notes.append(name | fit["notes"] | {"tuning": self._tuned(method, fold)})
-        return pl.concat(predictions), notes
+        return pl.concat(predictions, how="diagonal"), notes
 
     def _steps(self, method: str, fold: Fold | None) -> list[Step]:
         first = self.settings.seed
@@ -97,12 +100,18 @@ class Runner:
         return tuning + [Step(method, fold, seed) for seed in seeds]
 
     def _path(self, step: Step) -> Path:
-        sections = {*get_method(step.method).reads, "tuning", "seed"}
+        sections = {
+            *get_method(step.method).reads,
+            *ModalitySettings.model_fields,
+            "tuning",
+            "seed",
+        }
         return self.store.path(
             kind=step.kind,
             seed=step.seed,
             held_out=step.fold and step.fold.held_out,
             calendar=self.cohort.calendar,
+            backbones=self._backbones,
             settings=self.settings.model_dump(mode="json", include=sections),
         )
 
@@ -146,4 +155,4 @@ class Runner:
 def for_final_fit(examples: Examples) -> Examples:
     """The saved model is not tested, so the internal test rows join its training."""
     rows = examples.rows.with_columns(pl.col("part").replace("test", "training"))
-    return Examples(rows, examples.inputs)
+    return replace(examples, rows=rows)

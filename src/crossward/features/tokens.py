@@ -27,7 +27,11 @@ class Tokeniser:
     def fit(
         cls, examples: Examples, vocabulary: Vocabulary, settings: NetworkSettings
     ) -> "Tokeniser":
-        hours = examples.inputs["hours"].drop_nulls().to_numpy()
+        hours = (
+            pl.concat([examples.inputs["hours"], examples.recordings["hours"]])
+            .drop_nulls()
+            .to_numpy()
+        )
         if not len(hours):
             return cls(vocabulary, settings, [], 1.0)
         edges = np.quantile(hours, np.arange(1, settings.windows) / settings.windows)
@@ -39,6 +43,11 @@ class Tokeniser:
         summaries = len(SUMMARIES) if self.settings.tokens == "window" else 1
         return TokenSpace(len(self.vocabulary.codes), len(self.vocabulary.scales), summaries)
 
+    @property
+    def age(self) -> pl.Expr:
+        """Recent times get the finer scale. The small start tells an event from a static input."""
+        return (1e-3 + pl.col("hours").log1p() / np.log1p(self.oldest_hours)).clip(0, 1)
+
     def __call__(self, examples: Examples) -> Tokens:
         table = self.vocabulary.encode(examples)
         if self.settings.tokens == "window":
@@ -49,8 +58,6 @@ class Tokeniser:
             table, values = table.sort("row", "code", maintain_order=True), ["value"]
             table = table.with_columns(count=1)
         table = self._most_recent(table)
-        # Recent times get the finer scale. The small start tells an event from a static input.
-        age = (1e-3 + pl.col("hours").log1p() / np.log1p(self.oldest_hours)).clip(0, 1)
 
         def tensor(columns: pl.Expr, dtype: type[pl.DataType]) -> torch.Tensor:
             selected = table.select(columns.fill_null(0).cast(dtype))
@@ -62,7 +69,7 @@ class Tokeniser:
             code=tensor(pl.col("code"), pl.Int64).squeeze(1),
             values=tensor(pl.col(values), pl.Float32),
             count=tensor(pl.col("count").log(), pl.Float32).squeeze(1),
-            age=tensor(age, pl.Float32).squeeze(1),
+            age=tensor(self.age, pl.Float32).squeeze(1),
         )
 
     def _most_recent(self, table: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """The codes that a model knows, and the scale of each one's values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,9 @@ class Vocabulary:
     codes: list[str]
     shares: list[float]  # of the training subjects who have each code
     scales: list[tuple[list[float], list[float]]]
+    modalities: dict[str, float] = field(default_factory=dict)  # with their shares
+    channels: dict[str, list[str]] = field(default_factory=dict)  # of each signal modality
+    timed: bool = True
 
     @classmethod
     def fit(cls, examples: Examples) -> "Vocabulary":
@@ -38,7 +41,8 @@ class Vocabulary:
             .sort("subjects", "code", descending=[True, False])
             .head(MOST_CODES)
         )
-        if known.is_empty():
+        modalities, channels = _common_recordings(examples)
+        if known.is_empty() and not modalities:
             raise InputError(
                 f"No input is known by the prediction time for {FEW} or more training subjects. "
                 "Name feature columns in data.static, add events, or move task.predict_at later."
@@ -55,11 +59,28 @@ class Vocabulary:
             known["code"].to_list(),
             (known["subjects"] / examples.rows["subject"].n_unique()).to_list(),
             [_scale(values.to_numpy()) for values in numeric["value"]],
+            modalities,
+            channels,
+            timed=bool(examples.inputs["hours"].count() or examples.recordings["hours"].count()),
         )
 
     @property
     def has_events(self) -> bool:
         return not all(code.startswith(STATIC_PREFIX) for code in self.codes)
+
+    def usable(self, examples: Examples) -> pl.DataFrame:
+        """The recordings of known modalities, less signals that have no known channel."""
+        known = [
+            (pl.col("modality") == name)
+            & (
+                name not in self.channels
+                or pl.col("has_channels")
+                .list.eval(pl.element().is_in(self.channels[name]))
+                .list.any()
+            )
+            for name in self.modalities
+        ]
+        return examples.recordings.filter(pl.any_horizontal(pl.lit(False), *known))
 
     def named(self, examples: Examples) -> pl.DataFrame:
         """The inputs under the names that `codes` would have for them."""
@@ -68,7 +89,10 @@ class Vocabulary:
     def encode(self, examples: Examples) -> pl.DataFrame:
         """The known inputs, with `code` as a number and `value` as a normal score."""
         number = pl.col("code").replace_strict(
-            self.codes, range(len(self.codes)), default=None, return_dtype=pl.Int32
+            pl.Series(self.codes, dtype=pl.String),
+            range(len(self.codes)),
+            default=None,
+            return_dtype=pl.Int32,
         )
         known = self.named(examples).with_columns(number).drop_nulls("code")
         code, raw = known["code"].to_numpy(), known["value"].to_numpy()
@@ -80,6 +104,24 @@ class Vocabulary:
             scores[rows] = np.interp(raw[rows], quantiles, levels)
         scores[np.isnan(raw)] = np.nan
         return known.with_columns(value=pl.Series(scores, nan_to_null=True))
+
+
+def _common_recordings(examples: Examples) -> tuple[dict[str, float], dict[str, list[str]]]:
+    recordings, subject = examples.recordings, examples.rows["subject"]
+    counts = (
+        recordings.select(
+            "modality", "kind", "has_channels", subject=subject.gather(recordings["row"])
+        )
+        .explode("has_channels", empty_as_null=True)
+        .group_by("modality", "has_channels")
+        .agg(pl.col("subject").n_unique())
+        .filter(pl.col("subject") >= FEW)
+        .sort("modality", "has_channels")
+        .group_by("modality", maintain_order=True)
+        .agg(pl.col("subject").max() / subject.n_unique(), pl.col("has_channels").drop_nulls())
+        .rows()
+    )
+    return {name: share for name, share, _ in counts}, {name: c for name, _, c in counts if c}
 
 
 def _name_categories(inputs: pl.DataFrame, numeric: list[str]) -> pl.DataFrame:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from crossward.cohort.examples import Examples
-from crossward.features.summaries import summary_matrices
-from crossward.features.vocabulary import Vocabulary
+from crossward.features.design import design_blocks, with_absences
+from crossward.features.fitted import Features
 from crossward.methods.contract import Job, Method, Prediction
 from crossward.settings import FEW
 
@@ -20,29 +20,37 @@ CHECK_EVERY = 10
 
 @dataclass(frozen=True)
 class Trees:
-    vocabulary: Vocabulary
+    features: Features
     booster: lightgbm.Booster
 
     def predict(self, examples: Examples) -> Prediction:
-        features = _features(examples, self.vocabulary)
-        return Prediction(np.asarray(self.booster.predict(features, raw_score=True)))
+        design = _design(examples, self.features)
+        return Prediction(np.asarray(self.booster.predict(design, raw_score=True)))
 
     def save(self, folder: Path) -> None:
         (folder / "trees.txt").write_bytes(self.booster.model_to_string().encode())
 
 
-def _features(examples: Examples, vocabulary: Vocabulary) -> sparse.csr_matrix:
-    return sparse.hstack(summary_matrices(examples, vocabulary, OFFSET), format="csr")
+def _blocks(examples: Examples, features: Features) -> list[sparse.csr_matrix]:
+    return design_blocks(examples, features, lambda values, counts: [values, counts], OFFSET)
+
+
+def _design(examples: Examples, features: Features) -> sparse.csr_matrix:
+    return sparse.hstack(_blocks(examples, features), format="csr")
 
 
 def fit(job: Job) -> Trees:
     settings = job.settings.trees
+    # With rare outcomes a small leaf fits noise, which costs most at an unseen site.
+    rate = job.training.labels.mean()
+    leaf = max(settings.rows_a_leaf, round(settings.outcomes_a_leaf / min(rate, 1 - rate)))
     parameters = {
         "objective": "binary",
         "learning_rate": settings.learning_rate,
         "num_leaves": settings.leaves,
         # A small cohort could not be split at all with the usual leaf size.
-        "min_data_in_leaf": min(settings.rows_a_leaf, max(FEW, len(job.training) // 10)),
+        "min_data_in_leaf": min(leaf, max(FEW, len(job.training) // 10)),
+        "lambda_l2": settings.ridge,
         "feature_fraction": settings.column_share,
         "bagging_fraction": settings.row_share,
         "bagging_freq": 1,
@@ -52,10 +60,11 @@ def fit(job: Job) -> Trees:
         "force_col_wise": True,
         "verbosity": -1,
     }
-    training, validation = (
-        lightgbm.Dataset(_features(examples, job.vocabulary), examples.labels)
-        for examples in (job.training, job.validation)
+    design, label, weight = with_absences(
+        _blocks(job.training, job.features), job.training.labels, job.seed
     )
+    training = lightgbm.Dataset(design, label, weight=weight)
+    validation = lightgbm.Dataset(_design(job.validation, job.features), job.validation.labels)
     record: dict[str, dict[str, list[float]]] = {}
     booster = lightgbm.train(
         parameters,
@@ -74,11 +83,11 @@ def fit(job: Job) -> Trees:
         checks=[{"step": step, "validation": float(loss)} for step, loss in losses],
         best_step=booster.best_iteration,
     )
-    return Trees(job.vocabulary, booster)
+    return Trees(job.features, booster)
 
 
-def load(folder: Path, vocabulary: Vocabulary) -> Trees:
-    return Trees(vocabulary, lightgbm.Booster(model_str=(folder / "trees.txt").read_text("utf-8")))
+def load(folder: Path, features: Features) -> Trees:
+    return Trees(features, lightgbm.Booster(model_str=(folder / "trees.txt").read_text("utf-8")))
 
 
 METHOD = Method(
@@ -87,6 +96,7 @@ METHOD = Method(
     search={
         "trees.leaves": (4, 7, 15, 31, 63),
         "trees.rows_a_leaf": (20, 50, 100, 200),
+        "trees.ridge": (0, 10, 30, 100),
         "trees.column_share": (0.1, 0.3, 0.6),
     },
     reads=("trees",),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from crossward.cohort.examples import Examples
-from crossward.features.vocabulary import Vocabulary
+from crossward.features.fitted import Features
 from crossward.methods.settings import MethodSettings, SearchSpace
 
 
@@ -19,8 +19,9 @@ class Job:
     training: Examples
     validation: Examples
     unlabelled: Examples  # the training rows, and the training sites' rows that have no label
-    vocabulary: Vocabulary
+    features: Features
     environment: np.ndarray  # for each training row, from 0
+    validation_environment: np.ndarray  # -1 for one that training does not have
     settings: MethodSettings
     seed: int
     progress: Callable[[float], None]
@@ -45,7 +46,7 @@ class Predictor(Protocol):
 @dataclass(frozen=True)
 class Method:
     fit: Callable[[Job], Predictor]
-    load: Callable[[Path, Vocabulary], Predictor]
+    load: Callable[[Path, Features], Predictor]
     search: SearchSpace
     reads: tuple[str, ...]  # the sections of the settings; a change elsewhere keeps its fits
     cost: float = 1.0  # time a row, relative to the trees, for the estimate of time left

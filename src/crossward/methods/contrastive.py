@@ -2,11 +2,11 @@
 
 from crossward.methods.contract import Job
 from crossward.methods.neural import neural_method
-from crossward.networks.batch import TokenSpace
+from crossward.networks.batch import Source, TokenSpace
 from crossward.objectives.contrastive import ContrastiveViews
 
 
-def task(job: Job, space: TokenSpace) -> ContrastiveViews:
+def task(job: Job, space: TokenSpace, source: Source) -> ContrastiveViews:
     return ContrastiveViews(job.settings.network.width, job.settings.pretraining.temperature)
 
 

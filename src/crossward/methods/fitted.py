@@ -1,8 +1,8 @@
-"""Fitting any method the same way: vocabulary, environments, the method, then calibration."""
+"""Fitting any method the same way: features, environments, the method, then calibration."""
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from scipy.special import expit
 from crossward.cohort.examples import Examples
 from crossward.errors import InputError
 from crossward.features.environments import merge_environments
-from crossward.features.vocabulary import Vocabulary
+from crossward.features.fitted import Features
 from crossward.methods.contract import Job, Predictor
 from crossward.methods.registry import get_method
 from crossward.methods.settings import MethodSettings
@@ -23,7 +23,7 @@ from crossward.metrics.calibration import fit_calibration
 @dataclass(frozen=True)
 class Fitted:
     method: str
-    vocabulary: Vocabulary
+    features: Features
     predictor: Predictor
     calibration: tuple[float, float]  # intercept and slope on the log odds
 
@@ -37,17 +37,17 @@ class Fitted:
         fitted = {
             "method": self.method,
             "calibration": self.calibration,
-            "vocabulary": asdict(self.vocabulary),
         }
         (folder / "fitted.json").write_text(json.dumps(fitted), encoding="utf-8")
+        self.features.save(folder)
         self.predictor.save(folder)
 
     @classmethod
     def load(cls, folder: Path) -> "Fitted":
         fitted = json.loads((folder / "fitted.json").read_bytes())
-        vocabulary = Vocabulary(**fitted["vocabulary"])
-        predictor = get_method(fitted["method"]).load(folder, vocabulary)
-        return cls(fitted["method"], vocabulary, predictor, tuple(fitted["calibration"]))
+        features = Features.load(folder)
+        predictor = get_method(fitted["method"]).load(folder, features)
+        return cls(fitted["method"], features, predictor, tuple(fitted["calibration"]))
 
 
 def is_trainable(rows: pl.DataFrame) -> bool:
@@ -83,12 +83,15 @@ def fit_method(
         training=training,
         validation=validation,
         unlabelled=unlabelled,
-        vocabulary=Vocabulary.fit(training),
+        features=Features.fit(training, settings),
         environment=training.rows["environment"].replace_strict(merged).to_numpy(),
+        validation_environment=validation.rows["environment"]
+        .replace_strict(merged, default=-1)
+        .to_numpy(),
         settings=settings,
         seed=seed,
         progress=progress,
     )
     predictor = get_method(name).fit(job)
     calibration = fit_calibration(predictor.predict(validation).logits, validation.labels)
-    return Fitted(name, job.vocabulary, predictor, calibration), job.notes
+    return Fitted(name, job.features, predictor, calibration), job.notes

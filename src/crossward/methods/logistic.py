@@ -10,47 +10,52 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from crossward.cohort.examples import Examples
-from crossward.features.summaries import summary_matrices
-from crossward.features.vocabulary import Vocabulary
+from crossward.features.design import design_blocks, with_absences
+from crossward.features.fitted import Features
 from crossward.methods.contract import Job, Method, Prediction
 
-RIDGES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
+RIDGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 
 
 @dataclass(frozen=True)
 class Logistic:
-    vocabulary: Vocabulary
+    features: Features
     weights: list[float]
     intercept: float
 
     def predict(self, examples: Examples) -> Prediction:
-        features = _features(examples, self.vocabulary)
-        return Prediction(features @ np.array(self.weights) + self.intercept)
+        design = _design(examples, self.features)
+        return Prediction(design @ np.array(self.weights) + self.intercept)
 
     def save(self, folder: Path) -> None:
         fitted = {"weights": self.weights, "intercept": self.intercept}
         (folder / "logistic.json").write_text(json.dumps(fitted), encoding="utf-8")
 
 
-def _features(examples: Examples, vocabulary: Vocabulary) -> sparse.csr_matrix:
+def _record(values: sparse.csr_matrix, counts: sparse.csr_matrix) -> list[sparse.csr_matrix]:
     """An absent value is 0, the training median."""
-    values, counts = summary_matrices(examples, vocabulary)
     log_counts = counts.copy()
     log_counts.data = np.log(counts.data)
-    return sparse.hstack([values, counts.sign(), log_counts], format="csr", dtype=np.float64)
+    return [values, counts.sign(), log_counts]
+
+
+def _design(examples: Examples, features: Features) -> sparse.csr_matrix:
+    return sparse.hstack(design_blocks(examples, features, _record), format="csr", dtype=np.float64)
 
 
 def fit(job: Job) -> Logistic:
-    training = _features(job.training, job.vocabulary)
-    validation = _features(job.validation, job.vocabulary)
+    blocks = design_blocks(job.training, job.features, _record)
+    training, label, weight = with_absences(blocks, job.training.labels, job.seed)
+    training = training.astype(np.float64)
+    validation = _design(job.validation, job.features)
     ridges = (job.settings.logistic.ridge,) if job.settings.logistic.ridge else RIDGES
     regression = LogisticRegression(max_iter=2000, warm_start=True)
     path: list[tuple[float, float, Logistic]] = []
     for ridge in ridges:
-        regression.set_params(C=1 / (ridge * len(job.training))).fit(training, job.training.labels)
+        regression.set_params(C=1 / (ridge * len(job.training))).fit(training, label, weight)
         loss = log_loss(job.validation.labels, regression.predict_proba(validation), labels=[0, 1])
         weights, intercept = regression.coef_[0].tolist(), float(regression.intercept_[0])
-        path.append((loss, ridge, Logistic(job.vocabulary, weights, intercept)))
+        path.append((loss, ridge, Logistic(job.features, weights, intercept)))
         job.progress(len(path) / len(ridges))
         if len(path) > 2 and loss > path[-2][0] > path[-3][0]:
             break
@@ -58,8 +63,8 @@ def fit(job: Job) -> Logistic:
     return best
 
 
-def load(folder: Path, vocabulary: Vocabulary) -> Logistic:
-    return Logistic(vocabulary, **json.loads((folder / "logistic.json").read_bytes()))
+def load(folder: Path, features: Features) -> Logistic:
+    return Logistic(features, **json.loads((folder / "logistic.json").read_bytes()))
 
 
 METHOD = Method(fit, load, search={"logistic.ridge": RIDGES}, reads=("logistic",))

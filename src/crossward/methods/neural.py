@@ -10,11 +10,12 @@ import torch
 from safetensors.torch import load_file, save
 
 from crossward.cohort.examples import Examples
+from crossward.features.batches import Batches, encoder_for
+from crossward.features.fitted import Features
 from crossward.features.tokens import Tokeniser
-from crossward.features.vocabulary import Vocabulary
 from crossward.methods.contract import Job, Method, Prediction
 from crossward.methods.settings import SearchSpace
-from crossward.networks.batch import Tokens, TokenSpace
+from crossward.networks.batch import Source, TokenSpace
 from crossward.networks.network import Network
 from crossward.networks.settings import NetworkSettings
 from crossward.objectives.supervised import SupervisedRisk
@@ -24,21 +25,22 @@ from crossward.training.randomisation import PracticeNoise
 
 SHARED_SEARCH: SearchSpace = {
     "training.learning_rate": (3e-4, 1e-3, 3e-3, 1e-2),
-    "training.group_lasso": (0.3, 1.0, 2.0, 4.0),
+    "training.group_lasso": (0.05, 0.2, 0.6, 2.0),
     "training.drop_codes": (0.0, 0.1, 0.2, 0.3),
     "network.dropout": (0.0, 0.1, 0.3),
 }
 
-PretrainingTask = Callable[[Job, TokenSpace], Any]
+PretrainingTask = Callable[[Job, TokenSpace, Source], Any]
 
 
 @dataclass(frozen=True)
 class NeuralPredictor:
+    features: Features
     tokeniser: Tokeniser
     network: Network
 
     def predict(self, examples: Examples) -> Prediction:
-        h, logits = self.network.infer(self.tokeniser(examples))
+        h, logits = self.network.infer(Batches(examples, self.features, self.tokeniser))
         return Prediction(logits.numpy(), h.numpy())
 
     def save(self, folder: Path) -> None:
@@ -51,13 +53,18 @@ class NeuralPredictor:
         (folder / "network.safetensors").write_bytes(save(self.network.state_dict()))
 
     @classmethod
-    def load(cls, folder: Path, vocabulary: Vocabulary) -> "NeuralPredictor":
+    def load(cls, folder: Path, features: Features) -> "NeuralPredictor":
         shape = json.loads((folder / "network.json").read_bytes())
         settings = NetworkSettings.model_validate(shape.pop("settings"))
-        tokeniser = Tokeniser(vocabulary, settings, **shape)
-        network = Network(tokeniser.space, settings)
+        tokeniser = Tokeniser(features.vocabulary, settings, **shape)
+        network = _network(features, tokeniser)
         network.load_state_dict(load_file(folder / "network.safetensors"))
-        return cls(tokeniser, network)
+        return cls(features, tokeniser, network)
+
+
+def _network(features: Features, tokeniser: Tokeniser) -> Network:
+    encoders = [encoder_for(modality, tokeniser.settings) for modality in features.modalities]
+    return Network(tokeniser.space, tokeniser.settings, encoders)
 
 
 def plain_objective(job: Job) -> Objective:
@@ -88,46 +95,53 @@ def _fit(
     job: Job, build_objective: Callable[[Job], Objective], pretraining: PretrainingTask | None
 ) -> NeuralPredictor:
     settings = job.settings
-    tokeniser = Tokeniser.fit(job.training, job.vocabulary, settings.network)
+    tokeniser = Tokeniser.fit(job.training, job.features.vocabulary, settings.network)
     training, validation = (
-        Labelled(tokeniser(examples), torch.tensor(examples.labels, dtype=torch.float32))
-        for examples in (job.training, job.validation)
+        Labelled(
+            Batches(examples, job.features, tokeniser),
+            torch.tensor(examples.labels, dtype=torch.float32),
+            torch.tensor(environment, dtype=torch.long),
+        )
+        for examples, environment in (
+            (job.training, job.environment),
+            (job.validation, job.validation_environment),
+        )
     )
-    environment = torch.tensor(job.environment, dtype=torch.long)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(job.seed)
-        network = Network(tokeniser.space, settings.network)
+        network = _network(job.features, tokeniser)
         done = 0.5 if pretraining else 0.0
         if pretraining:
-            task = pretraining(job, tokeniser.space)
-            _pretrain(job, network, task, tokeniser(job.unlabelled), validation.tokens)
+            unlabelled = Batches(job.unlabelled, job.features, tokeniser)
+            task = pretraining(job, tokeniser.space, unlabelled)
+            _pretrain(job, network, task, unlabelled, validation.source)
         network.head.weight.data *= 0.3  # so that the first risks lie near the outcome rate
         torch.nn.init.constant_(network.head.bias, float(training.label.mean().logit()))
 
         objective = build_objective(job)
         if job.environments < 2:
-            objective = replace(objective, penalties={}, randomisation=0.0)
+            objective = replace(
+                objective, penalties={}, randomisation=0.0, device_randomisation=0.0
+            )
         noise = None
-        if objective.randomisation:
+        if objective.randomisation and tokeniser.space.codes:
             noise = PracticeNoise.measure(
-                training.tokens,
+                training.source.tokens,
                 tokeniser.space.codes,
                 training.label,
-                environment,
+                training.environment,
                 objective.randomisation,
             )
-        problem = OutcomeProblem(
-            network, objective, training, environment, validation, noise, settings.training
-        )
+        problem = OutcomeProblem(network, objective, training, validation, noise, settings.training)
         history = minimise(
             problem, settings.training, lambda share: job.progress(done + (1 - done) * share)
         )
     history.acted = {name: history.acted.get(name, 0.0) for name in objective.penalties}
     job.notes.update(asdict(history), parameters=sum(p.numel() for p in network.parameters()))
-    return NeuralPredictor(tokeniser, network)
+    return NeuralPredictor(job.features, tokeniser, network)
 
 
-def _pretrain(job: Job, network: Network, task: Any, training: Tokens, unseen: Tokens) -> None:
+def _pretrain(job: Job, network: Network, task: Any, training: Source, unseen: Source) -> None:
     limits = {"max_steps": job.settings.pretraining.steps, "ramp_steps": 0}
     problem = PretrainingProblem(network, task, training, unseen)
     history = minimise(
@@ -139,5 +153,5 @@ def _pretrain(job: Job, network: Network, task: Any, training: Tokens, unseen: T
         "rows": training.rows,
         "checks": history.checks,
         "unseen": problem.unseen_losses(problem.model),
-        "blind": task.blind_losses(training, unseen),
+        "blind": task.blind_losses(training.tokens, unseen.tokens),
     }

@@ -25,7 +25,9 @@ def objective(job: Job, *, adversary: bool = True, invariant_risk: bool = True) 
         penalties["adversary"] = (settings.lambda_, _adversary(job))
     if invariant_risk and settings.gamma:
         penalties["invariant_risk"] = (settings.gamma, _invariant_risk(settings))
-    return Objective(plain_objective(job).risk, penalties, settings.randomisation)
+    return Objective(
+        plain_objective(job).risk, penalties, settings.randomisation, settings.device_randomisation
+    )
 
 
 def _adversary(job: Job) -> nn.Module:

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from crossward.features.modalities.settings import ModalitySettings
 from crossward.networks.settings import NetworkSettings
 from crossward.objectives.settings import ObjectiveSettings, PretrainingSettings, RivalSettings
 from crossward.settings import Settings
@@ -17,6 +18,8 @@ class TreeSettings(Settings):
     learning_rate: float = Field(0.02, gt=0, le=1)
     leaves: int = Field(15, ge=2, le=4096)
     rows_a_leaf: int = Field(50, ge=1)
+    outcomes_a_leaf: float = Field(8, ge=0)
+    ridge: float = Field(30, ge=0)
     column_share: float = Field(0.3, gt=0, le=1)
     row_share: float = Field(0.8, gt=0, le=1)
     max_trees: int = Field(3000, ge=1)
@@ -29,7 +32,7 @@ class LogisticSettings(Settings):
     ridge: float | None = Field(None, gt=0)
 
 
-class MethodSettings(Settings):
+class MethodSettings(ModalitySettings):
     network: NetworkSettings = NetworkSettings()
     training: TrainingSettings = TrainingSettings()
     objective: ObjectiveSettings = ObjectiveSettings()

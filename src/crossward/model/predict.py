@@ -14,6 +14,7 @@ from crossward.audit.unit_clashes import clashes_with_model
 from crossward.cohort.cut import cut_inputs
 from crossward.cohort.examples import Examples
 from crossward.cohort.harmonise import harmonise
+from crossward.cohort.recordings import cut_recordings, in_order
 from crossward.cohort.timing import prediction_points, read_moment
 from crossward.errors import InputError, quoted
 from crossward.model.saved import Model
@@ -28,18 +29,27 @@ COLUMNS = ("subject_id", "stay_id", "site", "prediction_time", "status", "risk")
 def predict_records(
     model: Model, records: Records, as_of: str | None, *, embeddings: bool, accept: Iterable[str]
 ) -> pl.DataFrame:
-    if model.fitted.vocabulary.has_events and records.events is None:
+    vocabulary = model.fitted.features.vocabulary
+    if vocabulary.has_events and records.events is None and records.recordings is None:
         raise InputError(
             f"The model uses events, but {records.data.path} has no events table. Add one, or name "
             "it in data.events."
         )
-    if not model.fitted.vocabulary.has_events:
+    if not vocabulary.has_events:
         records = replace(records, events=None)
+    if not vocabulary.modalities:
+        records = replace(records, recordings=None)
+    elif records.recordings is None and not vocabulary.codes:
+        raise InputError(
+            f"The model uses only recordings, but {records.data.path} has no recordings table. Add "
+            "one, or name it in data.recordings."
+        )
     points = _points(model, records, as_of).sort("subject", "order", "prediction_time")
     points = points.with_row_index("point")
     scored = points.filter(status="scored").with_row_index("row")
     inputs = cut_inputs(records, scored, model.timing)
-    examples = Examples(scored, harmonise(inputs, model.inputs.units))
+    recordings = in_order(cut_recordings(records, scored, model.timing))
+    examples = Examples(scored, harmonise(inputs, model.inputs.units), recordings)
     _check(model, examples, accept)
 
     risk, h = model.fitted.predict(examples) if len(examples) else (np.zeros(0), None)
@@ -61,10 +71,10 @@ def _points(model: Model, records: Records, as_of: str | None) -> pl.DataFrame:
     """Without `as_of`, records are taken as complete up to the prediction time."""
     at = model.timing.predict_at
     now = None if as_of is None else _read_as_of(records, as_of)
-    if at is None and model.fitted.vocabulary.has_events:
+    if at is None and (model.fitted.features.vocabulary.timed or records.is_timed):
         if now is None:
             raise InputError(
-                "This model took its prediction times from a label file, so it has none of its "
+                "The inputs have times, but this model has no prediction time of its "
                 "own. Say when to predict with --as-of."
             )
         points = records.stays.with_columns(prediction_time=now)
@@ -92,7 +102,7 @@ def _read_as_of(records: Records, text: str) -> pl.Series:
 
 
 def _check(model: Model, examples: Examples, accept: Iterable[str]) -> None:
-    vocabulary = model.fitted.vocabulary
+    vocabulary = model.fitted.features.vocabulary
     stop_on_clashes(clashes_with_model(examples, vocabulary), accept)
     sizes = examples.rows["site"].drop_nulls().value_counts().sort("site")
     large = sizes.filter(pl.col("count") >= ENOUGH)["site"].to_list()

@@ -31,8 +31,8 @@ class Model:
 
     @classmethod
     def of(cls, fitted: Fitted, task: Task, sources: Sequence[Records], cohort: Cohort) -> "Model":
-        timing = Timing(predict_at=task.predict_at, lookback=task.lookback)
-        inputs = InputDefinitions.of(sources, cohort, fitted.vocabulary)
+        timing = Timing(**{name: getattr(task, name) for name in Timing.model_fields})
+        inputs = InputDefinitions.of(sources, cohort, fitted.features.vocabulary)
         return cls(fitted, task.outcome, timing, inputs)
 
     def save(self, folder: Path) -> None:
@@ -48,7 +48,9 @@ class Model:
                 "outcome": self.outcome,
                 "timing": self.timing.model_dump(mode="json"),
                 "inputs": self.inputs.model_dump(mode="json"),
-                "files": {file.name: checksum(file) for file in files_under(new)},
+                "files": {
+                    file.relative_to(new).as_posix(): checksum(file) for file in files_under(new)
+                },
             }
             (new / INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
 

@@ -1,7 +1,8 @@
 """Tokens of many stays, packed end to end so that memory follows the events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -40,8 +41,8 @@ class Tokens:
         return self._gather(self.rows, self.row.index_select(0, index), index)
 
     def _gather(self, rows: int, row: Tensor, index: Tensor) -> "Tokens":
-        fields = (self.code, self.values, self.count, self.age)
-        return Tokens(rows, row, *(field.index_select(0, index) for field in fields))
+        parts = (self.code, self.values, self.count, self.age)
+        return Tokens(rows, row, *(part.index_select(0, index) for part in parts))
 
 
 @dataclass(frozen=True)
@@ -51,3 +52,37 @@ class TokenSpace:
     codes: int
     numeric: int
     summaries: int
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """One modality's segments, slices or chunks, in order of `row`. Each becomes a token."""
+
+    form: str  # wave, spectrogram, image, words or vectors
+    row: Tensor
+    age: Tensor
+    data: Tensor
+
+    def where(self, keep: Tensor) -> "Pieces":
+        return Pieces(self.form, self.row[keep], self.age[keep], self.data[keep])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`pieces` is by the modality's number, and leaves out one that no row has."""
+
+    tokens: Tokens
+    pieces: dict[int, Pieces] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return self.tokens.rows
+
+
+class Source(Protocol):
+    """Rows that can be drawn in batches. Only the tokens are all in memory."""
+
+    tokens: Tokens
+    rows: int
+
+    def take(self, rows: Tensor) -> Batch: ...

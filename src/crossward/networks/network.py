@@ -1,16 +1,18 @@
-"""The whole network: tokens, then an encoder, then the embedding h, then the head."""
+"""The whole network: an encoder for each modality, their fusion, then the embedding h, then the head."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from crossward.networks.batch import Tokens, TokenSpace
+from crossward.networks.batch import Batch, Source, TokenSpace
 from crossward.networks.embedding import TokenEmbedding
+from crossward.networks.fusion import Fusion
 from crossward.networks.per_code import PerCodeEncoder
 from crossward.networks.settings import NetworkSettings
 from crossward.networks.transformer import TransformerEncoder
 
 ENCODERS = {"per_code": PerCodeEncoder, "transformer": TransformerEncoder}
-PREDICTION_ROWS = 512
 
 
 class Standardise(nn.Module):
@@ -35,35 +37,49 @@ class Standardise(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, space: TokenSpace, settings: NetworkSettings) -> None:
+    """`encoders` has a module for each modality but the record, from its pieces to vectors."""
+
+    def __init__(
+        self, space: TokenSpace, settings: NetworkSettings, encoders: Sequence[nn.Module] = ()
+    ) -> None:
         super().__init__()
         self.settings = settings
+        self.rows_at_once = 64 if encoders else 512
         self.embedding = TokenEmbedding(space, settings.width)
         self.encoder = ENCODERS[settings.encoder](settings)
+        self.fusion = (
+            Fusion(list(encoders), settings.width, settings.heads, settings.dropout)
+            if encoders
+            else None
+        )
         self.project = nn.Linear(settings.width, settings.embedding, bias=False)
         self.standardise = Standardise(settings.embedding)
         self.head = nn.Linear(settings.embedding, 1)
 
-    def encode(self, tokens: Tokens) -> Tensor:
-        """The encoder's state for each row, before it is narrowed to h."""
-        return self.encoder(self.embedding(tokens), tokens)
+    def encode(self, batch: Batch) -> Tensor:
+        """The state of each row, before it is narrowed to h."""
+        record = self.encoder(self.embedding(batch.tokens), batch.tokens)
+        return self.fusion(record, batch) if self.fusion else record
 
-    def forward(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The embedding h and the log odds of the outcome."""
-        h = self.standardise(self.project(self.encode(tokens)))
+        h = self.standardise(self.project(self.encode(batch)))
         return h, self.head(h).squeeze(1)
 
     @torch.no_grad()
-    def infer(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+    def infer(self, source: Source) -> tuple[Tensor, Tensor]:
         """`forward` for any number of rows, with dropout off."""
         self.eval()
-        parts = [self(tokens.take(r)) for r in torch.arange(tokens.rows).split(PREDICTION_ROWS)]
+        parts = [
+            self(source.take(rows)) for rows in torch.arange(source.rows).split(self.rows_at_once)
+        ]
         return torch.cat([h for h, _ in parts]), torch.cat([logits for _, logits in parts])
 
     @torch.no_grad()
-    def fix_scale(self, tokens: Tokens) -> None:
+    def fix_scale(self, source: Source, rows: Tensor) -> None:
         """Take h's scale from these training rows, so that a risk never depends on its batch."""
         self.eval()
-        batches = torch.arange(tokens.rows).split(PREDICTION_ROWS)
-        x = torch.cat([self.project(self.encode(tokens.take(rows))) for rows in batches])
+        x = torch.cat(
+            [self.project(self.encode(source.take(r))) for r in rows.split(self.rows_at_once)]
+        )
         self.standardise.variance, self.standardise.mean = torch.var_mean(x, 0, correction=0)

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from crossward.settings import Settings
 
+BANDS = 16  # in each channel's spectrogram
 SIZES: dict[str, dict[str, Any]] = {
     "small": {"encoder": "per_code", "tokens": "window", "width": 32, "layers": 1, "heads": 4},
     "medium": {"encoder": "transformer", "tokens": "window", "width": 64, "layers": 2, "heads": 4},
@@ -37,6 +38,6 @@ class NetworkSettings(Settings):
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
-        if self.encoder == "transformer" and self.width % self.heads:
+        if self.width % self.heads:
             raise ValueError(f"width {self.width} must be a multiple of heads {self.heads}")
         return self

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crossward.networks.batch import Tokens
+from crossward.networks.batch import Batch, Tokens
 from crossward.networks.network import Network
+from crossward.objectives.hiding import hide_parts
 
 
 def info_nce(first: Tensor, second: Tensor, temperature: float) -> Tensor:
@@ -19,7 +20,10 @@ def info_nce(first: Tensor, second: Tensor, temperature: float) -> Tensor:
 
 
 class ContrastiveViews(nn.Module):
-    """The views are a random halving of the tokens, so they cannot match by sharing one."""
+    """The views are a random halving of the tokens, so they cannot match by sharing one.
+
+    Each also loses half of every recording.
+    """
 
     def __init__(self, width: int, temperature: float) -> None:
         super().__init__()
@@ -28,11 +32,15 @@ class ContrastiveViews(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width)
         )
 
-    def forward(self, network: Network, tokens: Tokens) -> dict[str, Tensor]:
-        half = torch.rand(len(tokens.code)) < 0.5
-        first, second = (self.project(network.encode(tokens.where(v))) for v in (half, ~half))
+    def forward(self, network: Network, batch: Batch) -> dict[str, Tensor]:
+        def view(kept: Tensor) -> Tensor:
+            pieces = {number: hide_parts(p, 0.5).visible for number, p in batch.pieces.items()}
+            return self.project(network.encode(Batch(batch.tokens.where(kept), pieces)))
+
+        half = torch.rand(len(batch.tokens.code)) < 0.5
+        first, second = view(half), view(~half)
         # Less log(rows), the loss of a blind guess, so that batches of any size compare.
-        return {"info_nce": info_nce(first, second, self.temperature) - math.log(tokens.rows)}
+        return {"info_nce": info_nce(first, second, self.temperature) - math.log(batch.rows)}
 
     def blind_losses(self, training: Tokens, unseen: Tokens) -> dict[str, float]:
         return {"info_nce": 0.0}

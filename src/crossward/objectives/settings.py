@@ -21,6 +21,7 @@ class ObjectiveSettings(Settings):
     reduction: Literal["mean", "sum"] = "mean"
     environment_weights: Literal["pooled", "equal"] = "pooled"
     randomisation: float = Field(0.0, ge=0, le=10)
+    device_randomisation: float = Field(1.0, ge=0, le=10)
 
 
 class RivalSettings(Settings):

@@ -32,15 +32,20 @@ def simulate_stays(settings: Simulation, random: np.random.Generator) -> pl.Data
             "start": random.uniform(0, YEARS * 365 * 24, len(site)),
         }
     )
-    rounds = []
+    rounds, hidden = [], np.random.default_rng([settings.seed, 3])
     while arriving.height:
-        rounds.append(stays := _one_stay_each(arriving, random))
+        rounds.append(stays := _one_stay_each(arriving, settings, random, hidden))
         returning = stays.drop_nulls("returns")
         arriving = returning.with_columns(start="returns").select(arriving.columns)
     return pl.concat(rounds).sort("subject", "start").with_row_index("stay")
 
 
-def _one_stay_each(arriving: pl.DataFrame, random: np.random.Generator) -> pl.DataFrame:
+def _one_stay_each(
+    arriving: pl.DataFrame,
+    settings: Simulation,
+    random: np.random.Generator,
+    hidden: np.random.Generator,
+) -> pl.DataFrame:
     n, frailty = arriving.height, arriving["frailty"].to_numpy()
     pathway = random.choice(["emergency", "elective", "transfer"], n, p=[0.6, 0.25, 0.15])
     severity = random.normal(size=n) + arriving["sicker"].to_numpy() - 0.3 * (pathway == "elective")
@@ -57,8 +62,16 @@ def _one_stay_each(arriving: pl.DataFrame, random: np.random.Generator) -> pl.Da
         + 0.8 * unmeasured
     )
 
-    death_risk = expit(-2.9 + acuity + 0.5 * frailty)
-    crisis_risk = expit(-2.9 + 0.6 * acuity + 0.4 * circulation + 0.3 * breathing + 0.4 * trend)
+    # Parts of z that only a signal and an image show. Without those, they play no part.
+    heart, lungs = hidden.normal(size=(2, n))
+    imaged = (
+        0.6 * (settings.signal * heart + settings.image * lungs) + settings.synergy * heart * lungs
+    )
+
+    death_risk = expit(-2.9 + imaged + acuity + 0.5 * frailty)
+    crisis_risk = expit(
+        -2.9 + 0.6 * (acuity + imaged) + 0.4 * circulation + 0.3 * breathing + 0.4 * trend
+    )
     return_risk = expit(-1.9 + 0.6 * frailty + 0.4 * kidneys + 0.15 * brain + 0.5 * unmeasured)
     typical_stay = np.log(60) + 0.12 * severity + 0.08 * frailty
     hours = np.exp(typical_stay + STAY_SPREAD * random.normal(size=n)).clip(2, LONGEST_STAY)
@@ -81,6 +94,9 @@ def _one_stay_each(arriving: pl.DataFrame, random: np.random.Generator) -> pl.Da
         **dict(zip(ORGANS, organs, strict=True)),
         pathway=pl.Series(pathway),
         trend=trend,
+        heart=heart,
+        lungs=lungs,
+        bedside=unmeasured,
         impression=(acuity + 0.7 * unmeasured) / 2,
         hours=hours,
         died=died,

@@ -19,3 +19,12 @@ class Simulation(Settings):
     offsets: Dial = 1.0
     coding: Dial = 1.0
     case_mix: Dial = 1.0
+    signal: bool = False
+    image: bool = False
+    note: bool = False
+    # How much risk lies in the signal and the image together, which neither shows alone.
+    synergy: Dial = 0.0
+
+    @property
+    def has_recordings(self) -> bool:
+        return self.signal or self.image or self.note

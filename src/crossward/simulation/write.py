@@ -8,6 +8,7 @@ import polars as pl
 from crossward.errors import InputError
 from crossward.simulation.patients import FIRST_DAY, simulate_stays
 from crossward.simulation.practice import Hospitals
+from crossward.simulation.recordings import write_recordings
 from crossward.simulation.settings import Simulation
 
 MOST_SUBJECTS = 1_000_000
@@ -33,11 +34,11 @@ STUDIES = {
     ),
     "readmission.yaml": ("readmission", "  horizon: 30d"),
 }
-FILES = ("stays.csv", "events.csv", *STUDIES)
+FILES = ("stays.csv", "events.csv", "recordings.csv", "recordings", *STUDIES)
 
 
-def simulate_tables(settings: Simulation) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The stays and events tables."""
+def simulate_tables(settings: Simulation) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The stays and events tables, and each stay's latent state."""
     if settings.hospitals * settings.subjects > MOST_SUBJECTS:
         raise InputError(f"The limit is {MOST_SUBJECTS:,} subjects in all. Lower --subjects.")
     latent = simulate_stays(settings, np.random.default_rng([settings.seed, 0]))
@@ -65,11 +66,14 @@ def simulate_tables(settings: Simulation) -> tuple[pl.DataFrame, pl.DataFrame]:
     events = hospitals.events().sort("stay", "hour", "code", "value", nulls_last=True)
     events = events.hstack(stays.select("subject_id", "stay_id", "start")[events["stay"]])
     time = (pl.col("start") + minutes("hour")).alias("time")
-    return stays, events.select("subject_id", "stay_id", time, "code", "value", "unit")
+    return stays, events.select("subject_id", "stay_id", time, "code", "value", "unit"), latent
 
 
 def write_simulation(settings: Simulation, folder: Path) -> None:
-    for name, table in zip(FILES, simulate_tables(settings), strict=False):
+    stays, events, latent = simulate_tables(settings)
+    if settings.has_recordings:
+        write_recordings(latent, stays, settings, folder)
+    for name, table in (("stays.csv", stays), ("events.csv", events)):
         table.write_csv(folder / name, datetime_format="%Y-%m-%d %H:%M")
     hold_out = "site" if settings.hospitals > 1 else "none"
     if settings.hospitals > 10:

@@ -35,7 +35,7 @@ class Columns:
         self.clock = Clock(data)
         self.kinds: dict[str, str] = {}
         self._fixed_kinds = kinds
-        self._mapped = map_columns(table, where, data.columns, STAY_COLUMNS)
+        self._mapped = map_columns(table, where, data.columns, STAY_COLUMNS, STAY_COLUMNS)
         self._derived = {header_key(name): sql for name, sql in data.derive.items()}
         self._deriving: list[str] = []
         self._cache: dict[str, pl.Series] = {}

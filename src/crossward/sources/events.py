@@ -8,6 +8,7 @@ import polars as pl
 from crossward.errors import InputError
 from crossward.sources.cells import as_ids, as_text, read_values, without_sentinels
 from crossward.sources.columns import Columns
+from crossward.sources.files import require_columns
 from crossward.sources.settings import EVERY, DataSettings
 from crossward.sources.times import TIME
 
@@ -28,51 +29,67 @@ def matching(codes: pl.Series, patterns: Iterable[str]) -> list[str]:
 def read_events(
     table: pl.DataFrame, where: str, stays: pl.DataFrame, columns: Columns
 ) -> pl.DataFrame:
-    for name in ("subject_id", "code"):
-        if table[name].has_nulls():
-            raise InputError(
-                f"{where}, column {name!r}, is blank in {table[name].null_count():,} rows. "
-                "Fill or remove them."
-            )
-    events = _owners(table, where, stays)
+    _require_filled(table, "code", where)
+    code = table["code"] if table["code"].dtype == pl.String else as_text(table["code"])
+    unit = as_text(table["unit"]) if "unit" in table.columns else pl.lit(None, pl.String)
+    details = _values(table, code, where, columns.data).with_columns(
+        code=code.cast(pl.Categorical), unit=unit.cast(pl.Categorical)
+    )
+    return place_in_stays(table, details, where, stays, columns)
+
+
+def place_in_stays(
+    table: pl.DataFrame, details: pl.DataFrame, where: str, stays: pl.DataFrame, columns: Columns
+) -> pl.DataFrame:
+    """`details`, after each row's subject, stay and time. Rows that belong to nobody are left out."""
+    key = "subject_id" if "subject_id" in table.columns else "stay_id"
+    require_columns(table.columns, table, where, "subject_id" if key not in table.columns else key)
+    _require_filled(table, key, where)
+    owners = _owners(table, where, stays)
     times = [
-        _times(table[name], f"{where}, column {name!r},", events, stays, columns)
+        _times(table[name], f"{where}, column {name!r},", owners, stays, columns)
         for name in ("time", "result_time")
         if name in table.columns
     ]
-    code = table["code"] if table["code"].dtype == pl.String else as_text(table["code"])
-    unit = as_text(table["unit"]) if "unit" in table.columns else pl.lit(None, pl.String)
-    events = events.with_columns(
-        *_values(table, code, where, columns.data),
-        time=pl.max_horizontal(times),  # a result counts from when it was known
-        code=code.cast(pl.Categorical),
-        unit=unit.cast(pl.Categorical),
-    )
+    # A result counts from when it was known.
+    rows = owners.with_columns(time=pl.max_horizontal(pl.lit(None, TIME), *times)).hstack(details)
+    timed = pl.col("time").is_not_null()
     if columns.dated and not columns.data.time_unit:
         # A subject's only stay does not own what is dated long before or after it.
-        events = events.with_columns(
-            stay=pl.when(pl.col("named") | pl.col("time").is_null()).then("stay")
-        )
-    # Without dates, an event means something only within its own stay.
-    tied = pl.col(
-        "subject" if columns.dated and not columns.data.time_unit else "stay"
-    ).is_not_null()
-    known = events.filter(tied | (pl.col("subject").is_not_null() & pl.col("time").is_not_null()))
-    if known.is_empty():
+        rows = rows.with_columns(stay=pl.when(pl.col("named") | ~timed).then("stay"))
+    known = rows.filter(
+        pl.col("subject").is_not_null(), timed | pl.col("stay").is_not_null() | ~pl.col("named")
+    )
+    if known.is_empty() and table.height:
         raise InputError(
             f"No row of {where} belongs to a stay in {columns.where}: its ids look like "
-            f"{table['subject_id'][0]!r}, and the stays' like {stays['subject_id'][0]!r}. "
+            f"{table[key][0]!r}, and the stays' like {stays[key][0]!r}. "
             "Export both with the same subject_id and stay_id."
         )
-    if strays := events.height - known.height:
+    if strays := rows.height - known.height:
         log.warning(f"{strays:,} rows of {where} belong to no stay in {columns.where}; left out.")
-    return known
+    return known.drop("named")
+
+
+def _require_filled(table: pl.DataFrame, name: str, where: str) -> None:
+    if table[name].has_nulls():
+        raise InputError(
+            f"{where}, column {name!r}, is blank in {table[name].null_count():,} rows. "
+            "Fill or remove them."
+        )
 
 
 def _owners(table: pl.DataFrame, where: str, stays: pl.DataFrame) -> pl.DataFrame:
-    """Each event's subject, and its stay if it names one or the subject has only one."""
+    """Each row's subject, and its stay if it names one or the subject has only one."""
     keys = [name for name in ("subject_id", "stay_id") if name in table.columns]
     ids = pl.DataFrame({name: as_ids(table[name], f"{where}, column {name!r},") for name in keys})
+    if keys == ["stay_id"]:
+        if stays["stay_id"].is_duplicated().any():
+            raise InputError(
+                f"{where} needs a subject_id, because subjects share stay ids. Add it."
+            )
+        ids = ids.join(stays, on="stay_id", how="left", maintain_order="left")
+        return ids.select("subject", "stay", named=True)
     subjects = stays.group_by("subject_id").agg(
         pl.col("subject").first(), only=pl.when(pl.len() == 1).then(pl.col("stay").first())
     )

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
 import charset_normalizer
@@ -13,6 +13,7 @@ import pyarrow.csv
 from crossward.errors import InputError, quoted, suggest
 
 EXTENSIONS = (".csv", ".tsv", ".parquet", ".csv.gz", ".tsv.gz")
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Excel writes
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
 # A text table is held in memory whole.
@@ -40,13 +41,13 @@ def find_table(folder: Path, name: str) -> Path | None:
     return found[0] if found else None
 
 
-def read_table(path: Path, key_column: str) -> pl.DataFrame:
-    """A text table's cells come as trimmed text, and blanks as null. `key_column` finds its header."""
+def read_table(path: Path, *keys: str) -> pl.DataFrame:
+    """A text table's cells come as trimmed text, and blanks as null. Any of `keys` finds its header."""
     try:
         if path.suffix.lower() == ".parquet":
             table = pl.read_parquet(path, glob=False)
         else:
-            table = _read_text(path, key_column)
+            table = _read_text(path, keys)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Paths are relative to the study file.") from None
     except (OSError, pl.exceptions.PolarsError, pa.ArrowInvalid, csv.Error) as error:
@@ -62,15 +63,19 @@ def read_table(path: Path, key_column: str) -> pl.DataFrame:
 
 
 def map_columns(
-    table: pl.DataFrame, where: str, mapping: Mapping[str, str], ours: Iterable[str]
+    table: pl.DataFrame,
+    where: str,
+    mapping: Mapping[str, str],
+    ours: Iterable[str],
+    needed: Container[str],
 ) -> dict[str, str]:
-    """The table's own name for each of our columns that it has."""
+    """The table's own name for each of our columns that it has. A `needed` mapping must match."""
     found = {}
     for name in ours:
         theirs = find_column(table.columns, mapping.get(name, name))
         if theirs := theirs or find_column(table.columns, name):
             found[name] = theirs
-        elif name in mapping and name != "stay_id":  # events may go without the stays' id
+        elif name in mapping and name in needed:
             raise InputError(
                 f"{where} has no column {mapping[name]!r}, which `columns` gives for {name}. "
                 f"{suggest(mapping[name], table.columns)}"
@@ -87,14 +92,14 @@ def require_columns(found: Iterable[str], table: pl.DataFrame, where: str, *need
             )
 
 
-def _read_text(path: Path, key_column: str) -> pl.DataFrame:
+def _read_text(path: Path, keys: tuple[str, ...]) -> pl.DataFrame:
     if path.stat().st_size > LARGEST_TEXT_BYTES or len(raw := _bytes(path)) > LARGEST_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of 4 GiB of text. Save it as Parquet.")
-    text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    text = charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS).best()
     if text is None:
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8, or as Parquet.")
     lines = io.StringIO(str(text), newline=None)
-    skipped, separator, header = _find_header(path, lines, key_column)
+    skipped, separator, header = _find_header(path, lines, keys)
     names = [name.strip() or f"unnamed_{number}" for number, name in enumerate(header)]
     _require_distinct(path, names)
     ragged = []
@@ -136,24 +141,28 @@ def _bytes(path: Path) -> bytes:
         )
 
 
-def _find_header(path: Path, lines: io.StringIO, key_column: str) -> tuple[int, str, list[str]]:
-    """The first line that names `key_column`. That settles the separator and skips any title."""
+def _find_header(
+    path: Path, lines: io.StringIO, keys: tuple[str, ...]
+) -> tuple[int, str, list[str]]:
+    """The first line that names a key column. That settles the separator and skips any title."""
+
+    def fit(cells: list[str]) -> tuple[bool, int]:
+        return any(find_column(cells, key) for key in keys), len(cells)
+
     seen: list[str] = []
     for skipped, line in zip(range(HEADER_WITHIN_LINES), lines, strict=False):
-        splits = {
-            s: next(csv.reader([line], delimiter=s, skipinitialspace=True)) for s in SEPARATORS
-        }
-        separator = max(
-            splits, key=lambda s: (bool(find_column(splits[s], key_column)), len(splits[s]))
-        )
-        if find_column(splits[separator], key_column):
-            return skipped, separator, splits[separator]
-        seen = max(seen, splits[separator], key=len)
+        splits = [
+            (next(csv.reader([line], delimiter=s, skipinitialspace=True)), s) for s in SEPARATORS
+        ]
+        cells, separator = max(splits, key=lambda split: fit(split[0]))
+        if fit(cells)[0]:
+            return skipped, separator, cells
+        seen = max(seen, cells, key=len)
     if not seen:
         raise InputError(f"{path} is empty. Export it again.")
     raise InputError(
-        f"{path} has no header with the column {key_column!r}. Name yours in data.columns, as in "
-        f"`columns: {{subject_id: your_name}}`. {suggest(key_column, seen)}"
+        f"{path} has no header with the column {keys[0]!r}. Name yours in data.columns, as in "
+        f"`columns: {{subject_id: your_name}}`. {suggest(keys[0], seen)}"
     )
 
 

@@ -9,6 +9,7 @@ from crossward.errors import InputError, suggest
 from crossward.sources import physionet2012, physionet2019, tables
 from crossward.sources.columns import Columns
 from crossward.sources.events import matching, read_events
+from crossward.sources.recordings import read_recordings
 from crossward.sources.records import Records
 from crossward.sources.settings import EVERY, DataSettings
 from crossward.sources.stays import read_stays
@@ -34,13 +35,12 @@ def read_records(data: DataSettings, kinds: Mapping[str, str] | None = None) -> 
     columns = Columns(raw.stays, raw.where, data, kinds or {})
     stays = read_stays(columns)
     events = [read_events(table, where, stays, columns) for where, table in raw.events.items()]
-    return Records(
-        data,
-        stays,
-        columns,
-        pl.concat(events).drop("named") if events else None,
-        raw.outcome_columns,
-    )
+    recordings = [read_recordings(t, where, stays, columns) for where, t in raw.recordings.items()]
+    return Records(data, stays, columns, _joined(events), _joined(recordings), raw.outcome_columns)
+
+
+def _joined(tables: list[pl.DataFrame]) -> pl.DataFrame | None:
+    return pl.concat(tables) if tables else None
 
 
 def read_sources(data: Sequence[DataSettings]) -> list[Records]:

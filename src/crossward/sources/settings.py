@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from crossward.errors import suggest
 from crossward.settings import Names, Settings, as_list
@@ -12,6 +12,9 @@ from crossward.settings import Names, Settings, as_list
 EVERY = "*"
 STAY_COLUMNS = ("subject_id", "stay_id", "site", "start", "end", "died", "death_time")
 EVENT_COLUMNS = ("subject_id", "stay_id", "time", "result_time", "code", "value", "unit")
+RECORDING_COLUMNS = (
+    *("subject_id", "stay_id", "time", "kind", "modality", "path", "text", "channels", "rate"),
+)
 
 
 def _for_every(given: Any) -> Any:
@@ -23,7 +26,7 @@ def _as_files(given: Any) -> Any:
 
 
 def _check_targets(columns: dict[str, str]) -> dict[str, str]:
-    targets = {*STAY_COLUMNS, *EVENT_COLUMNS}
+    targets = {*STAY_COLUMNS, *EVENT_COLUMNS, *RECORDING_COLUMNS}
     for name in columns:
         if name not in targets:
             raise ValueError(
@@ -33,11 +36,36 @@ def _check_targets(columns: dict[str, str]) -> dict[str, str]:
     return columns
 
 
-class EventFile(Settings):
+def _as_wide(given: Any) -> Any:
+    return given if isinstance(given, dict) else {name: {} for name in as_list(given)}
+
+
+class TableFile(Settings):
     file: str
     columns: dict[str, str] = {}
 
     _targets = field_validator("columns")(_check_targets)
+
+
+class WideColumn(Settings):
+    value: str | None = None  # by default the column that has the variable's name
+    time: str | None = None  # by default the table's `time`
+    unit: str | None = None
+
+
+class EventFile(TableFile):
+    wide: Annotated[dict[str, WideColumn], BeforeValidator(_as_wide)] = {}
+
+
+class RecordingFile(TableFile):
+    """`kind`, `name`, `channels` and `rate` stand in for columns that the table lacks."""
+
+    kind: Literal["signal", "image", "text"] | None = None
+    name: str | None = None
+    channels: Names = ()
+    rate: float | None = Field(None, gt=0)
+    pattern: str = Field("{}", pattern=r"\{\}")  # the path, with {} for the cell
+    at_start: bool = False
 
 
 class DataSettings(Settings):
@@ -46,6 +74,7 @@ class DataSettings(Settings):
     name: str | None = None
     stays: str | None = None
     events: Annotated[tuple[EventFile, ...], BeforeValidator(_as_files)] | None = None
+    recordings: Annotated[tuple[RecordingFile, ...], BeforeValidator(_as_files)] | None = None
     static: Names = ()
     columns: dict[str, str] = {}
     derive: dict[str, str] = {}

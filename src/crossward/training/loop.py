@@ -23,6 +23,10 @@ class Problem(Protocol):
     model: nn.Module
     rows: int
 
+    @property
+    def chances(self) -> Tensor | None:
+        """How likely each row is to be drawn, if not once an epoch."""
+
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss on these rows, and those of its terms that acted, by name."""
 
@@ -49,7 +53,11 @@ def minimise(
     ramp_steps = min(settings.ramp_steps, steps // 3)
     check_every = max(settings.check_every, batches_an_epoch // 4)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimiser = torch.optim.AdamW(weights, weight_decay=settings.weight_decay, fused=True)
+    paces = sorted({getattr(weight, "pace", 1.0) for weight in weights})
+    groups = [
+        {"params": [w for w in weights if getattr(w, "pace", 1.0) == p], "pace": p} for p in paces
+    ]
+    optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
     averaged = copy.deepcopy(model).eval()
 
     history = History()
@@ -57,10 +65,9 @@ def minimise(
     acted: dict[str, int] = defaultdict(int)
     best_loss, best_state, stale = math.inf, averaged.state_dict(), 0
     model.train()
-    for step, rows in zip(
-        range(1, steps + 1), _batches(problem.rows, batches_an_epoch), strict=False
-    ):
-        optimiser.param_groups[0]["lr"] = settings.learning_rate * min(1, step / WARM_UP_STEPS)
+    for step, rows in zip(range(1, steps + 1), _batches(problem, batches_an_epoch), strict=False):
+        for group in optimiser.param_groups:
+            group["lr"] = group["pace"] * settings.learning_rate * min(1, step / WARM_UP_STEPS)
         optimiser.zero_grad()
         loss, parts = problem.loss(rows, min(1.0, step / max(ramp_steps, 1)))
         _require_finite(float(loss.detach()), "loss", step)
@@ -97,10 +104,14 @@ def minimise(
     return history
 
 
-def _batches(rows: int, batches_an_epoch: int) -> Iterator[Tensor]:
+def _batches(problem: Problem, batches_an_epoch: int) -> Iterator[Tensor]:
     """Batches of nearly equal size, since the penalties are unreliable on a short last one."""
     while True:
-        yield from torch.randperm(rows).tensor_split(batches_an_epoch)
+        rows, chances = problem.rows, problem.chances
+        order = (
+            torch.randperm(rows) if chances is None else chances.multinomial(rows, replacement=True)
+        )
+        yield from order.tensor_split(batches_an_epoch)
 
 
 @torch.no_grad()

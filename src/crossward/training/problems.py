@@ -7,26 +7,31 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from crossward.networks.batch import Tokens
-from crossward.networks.network import PREDICTION_ROWS, Network
+from crossward.networks.batch import Batch, Source, Tokens
+from crossward.networks.network import Network
 from crossward.objectives.outputs import Outputs
 from crossward.objectives.supervised import row_losses
-from crossward.training.dropping import drop_at_random, jitter
+from crossward.training.device_noise import as_another_device
+from crossward.training.dropping import drop_at_random, drop_modalities, jitter
 from crossward.training.settings import TrainingSettings
+
+SCALE_BATCHES = 2
 
 
 class Labelled(NamedTuple):
-    tokens: Tokens
+    source: Source
     label: Tensor
+    environment: Tensor  # -1 for one that training does not have
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A risk, plus named penalties with their weights."""
+    """A risk, plus named penalties with their weights, plus the strengths of randomisation."""
 
     risk: nn.Module
     penalties: dict[str, tuple[float, nn.Module]]
     randomisation: float = 0.0
+    device_randomisation: float = 0.0
 
 
 class OutcomeProblem:
@@ -35,7 +40,6 @@ class OutcomeProblem:
         network: Network,
         objective: Objective,
         training: Labelled,
-        environment: Tensor,
         validation: Labelled,
         noise: Callable[[Tokens], Tokens] | None,
         settings: TrainingSettings,
@@ -46,23 +50,30 @@ class OutcomeProblem:
             noise,
             settings,
         )
-        self.training, self.environment, self.validation = training, environment, validation
+        self.training, self.validation = training, validation
         penalties = nn.ModuleList(penalty for _, penalty in objective.penalties.values())
         self.model: nn.Module = nn.ModuleDict({"network": network, "penalties": penalties})
-        self.rows = training.tokens.rows
-        self.scale_sample = training.tokens.take(
-            torch.randperm(self.rows)[: 2 * settings.batch_size]
-        )
+        self.rows = training.source.rows
+        self.scale_rows = torch.randperm(self.rows)[: SCALE_BATCHES * settings.batch_size]
         # The noise in the gradient, so that one setting suits any number of rows and outcomes.
         self.lasso = settings.group_lasso * float(training.label.var() / self.rows) ** 0.5
 
+        # One entry an environment, and a last for validation rows from none of them.
+        sizes = torch.bincount(training.environment).float()
+        rates = (torch.bincount(training.environment, training.label) + 1) / (sizes + 2)
+        offsets = rates.logit() - training.label.mean().logit()
+        self.offsets = torch.cat(
+            [settings.environment_intercepts * offsets, torch.zeros(1)]
+        ).float()
+        self.emphasis = torch.cat([sizes, sizes.mean(0, keepdim=True)]) ** -settings.balance
+        self.chances = self.emphasis[training.environment] if settings.balance else None
+
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
-        settings = self.settings
-        tokens = self.training.tokens.take(rows)
-        tokens = drop_at_random(tokens, settings.drop_tokens, settings.drop_codes)
-        tokens = jitter(tokens, settings.jitter)
-        h, logits = self.network(self.noise(tokens) if self.noise else tokens)
-        outputs = Outputs(h, logits, self.training.label[rows], self.environment[rows])
+        h, logits = self.network(self._disturbed(self.training.source.take(rows)))
+        environment = self.training.environment[rows]
+        outputs = Outputs(
+            h, logits + self.offsets[environment], self.training.label[rows], environment
+        )
         terms = {"risk": self.objective.risk(outputs)}
         loss = terms["risk"] + ramp * self.lasso * self.network.embedding.group_lasso()
         if not loss.isfinite():  # the penalties' solvers would fail on it with a less useful error
@@ -74,15 +85,28 @@ class OutcomeProblem:
         return loss, terms
 
     def validate(self, model: Any) -> float:
-        model["network"].fix_scale(self.scale_sample)
-        _, logits = model["network"].infer(self.validation.tokens)
-        return float(row_losses(logits, self.validation.label).mean())
+        model["network"].fix_scale(self.training.source, self.scale_rows)
+        source, label, environment = self.validation
+        losses = row_losses(model["network"].infer(source)[1] + self.offsets[environment], label)
+        return float(losses @ self.emphasis[environment] / self.emphasis[environment].sum())
+
+    def _disturbed(self, batch: Batch) -> Batch:
+        settings, strength = self.settings, self.objective.device_randomisation
+        batch = drop_modalities(batch, settings.drop_modalities)
+        tokens = drop_at_random(batch.tokens, settings.drop_tokens, settings.drop_codes)
+        tokens = jitter(tokens, settings.jitter)
+        pieces = {
+            n: as_another_device(p, strength) if strength else p for n, p in batch.pieces.items()
+        }
+        return Batch(self.noise(tokens) if self.noise else tokens, pieces)
 
 
 class PretrainingProblem:
-    """`task` maps a network and tokens to named losses."""
+    """`task` maps a network and a batch to named losses."""
 
-    def __init__(self, network: Network, task: nn.Module, training: Tokens, unseen: Tokens) -> None:
+    chances = None
+
+    def __init__(self, network: Network, task: nn.Module, training: Source, unseen: Source) -> None:
         self.network, self.task, self.training, self.unseen = network, task, training, unseen
         self.model: nn.Module = nn.ModuleDict({"network": network, "task": task})
         self.rows = training.rows
@@ -99,7 +123,7 @@ class PretrainingProblem:
         losses: dict[str, float] = {}
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # the same tokens are hidden at every check
-            for rows in torch.randperm(self.unseen.rows).split(PREDICTION_ROWS):
+            for rows in torch.randperm(self.unseen.rows).split(self.network.rows_at_once):
                 for name, loss in model["task"](model["network"], self.unseen.take(rows)).items():
                     losses[name] = losses.get(name, 0) + float(loss) * len(rows) / self.unseen.rows
         return losses

@@ -15,7 +15,10 @@ class TrainingSettings(Settings):
     check_every: int = Field(25, ge=1)
     patience: int = Field(6, ge=1)
     average: float = Field(0.98, ge=0, lt=1)
-    group_lasso: float = Field(1.5, ge=0)
+    group_lasso: float = Field(0.2, ge=0)
     jitter: float = Field(0.5, ge=0)
+    drop_modalities: float = Field(0.2, ge=0, lt=1)
+    balance: float = Field(0.0, ge=0, le=1)  # at 1, batches hold each environment equally often
+    environment_intercepts: bool = False
     drop_tokens: float = Field(0.05, ge=0, lt=1)
     drop_codes: float = Field(0.15, ge=0, lt=1)

@@ -1,0 +1,61 @@
+"""The baselines' view of every modality: one sparse matrix."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from crossward.cohort.examples import Examples
+from crossward.features.fitted import AnyModality, Features
+from crossward.features.modalities.base import Cache, each
+from crossward.features.summaries import summary_matrices
+
+# From a code's sparse values and counts to the record's columns.
+RecordColumns = Callable[[sparse.csr_matrix, sparse.csr_matrix], list[sparse.csr_matrix]]
+
+
+def design_blocks(
+    examples: Examples, features: Features, record: RecordColumns, offset: float = 0.0
+) -> list[sparse.csr_matrix]:
+    """A block of columns for the record and each modality. What is absent is zero."""
+    values, counts = summary_matrices(examples, features.vocabulary, offset)
+    blocks = [sparse.hstack(record(values, counts), format="csr")]
+    for modality, table in features.recordings(examples):
+        blocks.append(_block(modality, table, len(examples), examples.cache, offset))
+    return blocks
+
+
+def with_absences(
+    blocks: list[sparse.csr_matrix], label: np.ndarray, seed: int
+) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray]:
+    """Training rows, labels and weights, with a second copy of each row that lacks one modality.
+
+    So a baseline, like a network, has met a site that lacks one.
+    """
+    whole = sparse.hstack(blocks, format="csr")
+    has = np.stack([block.getnnz(axis=1) > 0 for block in blocks], axis=1)
+    rows = np.flatnonzero(has.sum(1) > 1)
+    if not len(rows):
+        return whole, label, np.ones(len(label))
+    dropped = (np.random.default_rng(seed).random(has[rows].shape) * has[rows]).argmax(1)
+    copies = [sparse.diags((dropped != n) * 1.0) @ block[rows] for n, block in enumerate(blocks)]
+    weight = np.ones(len(label))
+    weight[rows] = 0.5
+    both = sparse.vstack([whole, sparse.hstack(copies)], format="csr")
+    return both, np.concatenate([label, label[rows]]), np.concatenate([weight, weight[rows]])
+
+
+def _block(
+    modality: AnyModality, table: pl.DataFrame, rows: int, cache: Cache, offset: float
+) -> sparse.csr_matrix:
+    """The mean of each row's recordings."""
+    width = len(modality.summary_mean) or len(getattr(modality, "terms", []))
+    block = sparse.lil_matrix((rows, width), dtype=np.float32)
+    for (row,), own in table.group_by("row"):
+        summaries = np.stack([modality.summary(recording, cache) for recording in each(own)])
+        known = np.isfinite(summaries).sum(0)
+        (columns,) = known.nonzero()
+        block.rows[row] = columns.tolist()
+        block.data[row] = (np.nansum(summaries[:, columns], 0) / known[columns] + offset).tolist()
+    return block.tocsr()

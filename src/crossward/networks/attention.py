@@ -1,0 +1,66 @@
+"""Self-attention, and running it over rows of different lengths."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+GROUP_TOKENS = 4096
+
+
+class Block(nn.Module):
+    """Pre-norm. Dropout is on the residual path only: on attention it turns off the fused kernel."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.out = nn.Linear(width, width)
+        self.perceptron = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+        query, key, value = self.project(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=real[:, None, None]
+        )
+        x = x + self.dropout(self.out(mixed.transpose(1, 2).flatten(2)))
+        return x + self.dropout(self.perceptron(x))
+
+
+class PatchAttention(nn.Module):
+    """Two blocks over a fixed number of patches with learned positions, then their mean."""
+
+    def __init__(self, patches: int, width: int) -> None:
+        super().__init__()
+        self.position = nn.Parameter(0.1 * torch.randn(patches, width))
+        self.blocks = nn.ModuleList(Block(width, 4, 0.0) for _ in range(2))
+
+    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+        x = x + self.position
+        for block in self.blocks:
+            x = block(x, real)
+        return (x * real.unsqueeze(2)).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
+
+
+def by_row(
+    encode: Callable[[Tensor, Tensor], Tensor], opening: Tensor, x: Tensor, lengths: Tensor
+) -> Tensor:
+    """One vector a row from packed tokens, in groups of similar length that need little padding.
+
+    Every row begins with `opening`, so one with no tokens has something to attend to.
+    """
+    x, starts = torch.cat([opening, x]), lengths.cumsum(0) - lengths
+    waiting = order = lengths.argsort(descending=True, stable=True)
+    states = []
+    while len(waiting):
+        position = torch.arange(int(lengths[waiting[0]]) + 1, device=x.device)
+        size = max(1, GROUP_TOKENS // len(position))
+        rows, waiting = waiting[:size], waiting[size:]
+        real = position <= lengths[rows].unsqueeze(1)
+        index = (starts[rows].unsqueeze(1) + position) * (real & (position > 0))
+        states.append(encode(functional.embedding(index, x), real))
+    return torch.cat(states).index_select(0, order.argsort())

@@ -1,0 +1,41 @@
+"""Small encoders for slices of an image, which need no download."""
+
+import torch
+from torch import Tensor, nn
+
+from crossward.networks.attention import PatchAttention
+from crossward.networks.signals import FILTERS, initialised
+
+PATCHES_ACROSS = 8
+
+
+class SmallConvolution(nn.Module):
+    def __init__(self, colours: int, size: int, width: int) -> None:
+        super().__init__()
+        layers = [nn.Conv2d(colours, 16, 6, 4, 1), nn.Conv2d(16, FILTERS, 3, 2, 1)]
+        layers += [nn.Conv2d(FILTERS, FILTERS, 3, 2, 1) for _ in range(2)]
+        self.layers = initialised(
+            nn.Sequential(*(m for layer in layers for m in (layer, nn.ReLU())))
+        )
+        self.out = nn.Linear(5 * FILTERS, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.layers(4 * (x - 0.5))
+        quarters = nn.functional.adaptive_avg_pool2d(x, 2).flatten(1)  # where a finding is matters
+        return self.out(torch.cat([quarters, x.amax((2, 3))], dim=1))
+
+
+class SmallVisionTransformer(nn.Module):
+    def __init__(self, colours: int, size: int, width: int) -> None:
+        super().__init__()
+        side = size // PATCHES_ACROSS
+        self.patches = nn.Conv2d(colours, FILTERS, side, side)
+        self.attention = PatchAttention((size // side) ** 2, FILTERS)
+        self.out = nn.Linear(FILTERS, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.patches(4 * (x - 0.5)).flatten(2).transpose(1, 2)
+        return self.out(self.attention(x, x.new_ones(x.shape[:2], dtype=torch.bool)))
+
+
+ENCODERS = {"convolution": SmallConvolution, "vit": SmallVisionTransformer}

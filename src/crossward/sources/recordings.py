@@ -1,0 +1,72 @@
+"""A recordings table: which signal, image or note belongs to whom, and from when."""
+
+from datetime import timedelta
+from pathlib import Path
+
+import polars as pl
+
+from crossward.errors import InputError, quoted
+from crossward.sources.cells import as_text, read_values
+from crossward.sources.columns import Columns
+from crossward.sources.events import place_in_stays
+from crossward.sources.files import map_columns, read_table, require_columns
+from crossward.sources.settings import RECORDING_COLUMNS, RecordingFile
+
+KINDS = ("signal", "image", "text")
+SCHEMA = {
+    "modality": pl.String,
+    "kind": pl.String,
+    "path": pl.String,
+    "text": pl.String,
+    "channels": pl.List(pl.String),
+    "rate": pl.Float64,
+}
+
+
+def read_recording_table(path: Path, file: RecordingFile, mapping: dict[str, str]) -> pl.DataFrame:
+    """The table under our column names, with the study's values where it has none of its own."""
+    table = read_table(path, *(mapping.get(name, name) for name in ("subject_id", "stay_id")))
+    found = map_columns(table, str(path), mapping, RECORDING_COLUMNS, file.columns)
+    if file.kind and "modality" not in file.columns:  # the study describes this table itself
+        found.pop("modality", None)
+    if "text" not in found:
+        require_columns(found, table, str(path), "path")
+    if file.kind is None and "path" in found:
+        require_columns(found, table, str(path), "kind")
+
+    def text(name: str) -> pl.Expr:
+        return pl.lit(as_text(table[found[name]])) if name in found else pl.lit(None, pl.String)
+
+    before, _, after = file.pattern.partition("{}")
+    written = (before + text("path") + after).str.replace_all("\\", "/", literal=True)
+    absolute = written.str.contains("^(/|[A-Za-z]:/)")
+    kind = pl.lit(file.kind) if file.kind else text("kind").str.to_lowercase()
+    kind = kind.fill_null(pl.when(text("text").is_not_null()).then(pl.lit("text")))
+    rates = read_values(table[found["rate"]], str(path))["value"] if "rate" in found else None
+    recordings = table.select(
+        **{n: table[found[n]] for n in ("subject_id", "stay_id", "time") if n in found},
+        modality=pl.coalesce(pl.lit(file.name), text("modality").str.to_lowercase(), kind),
+        kind=kind,
+        path=pl.when(absolute).then(written).otherwise(f"{path.parent}/" + written),
+        text=pl.when(kind == "text").then(text("text")),
+        channels=text("channels")
+        .str.extract_all(r"[^,;|]+")
+        .fill_null(pl.lit(list(file.channels), pl.List(pl.String))),
+        rate=pl.coalesce(pl.lit(rates, pl.Float64), pl.lit(file.rate, pl.Float64)),
+    ).filter(pl.col("path").is_not_null() | pl.col("text").is_not_null())
+    if len(others := recordings.filter(~pl.col("kind").is_in(KINDS).fill_null(False))["kind"]):
+        raise InputError(
+            f"{path}, column 'kind', has {quoted(others.fill_null('').unique().sort())}, but must "
+            "be signal, image or text."
+        )
+    return recordings.with_columns(time=timedelta(0)) if file.at_start else recordings
+
+
+def read_recordings(
+    table: pl.DataFrame, where: str, stays: pl.DataFrame, columns: Columns
+) -> pl.DataFrame:
+    """`untimed_in` names the file if it has no time column, for the message that may then be due."""
+    untimed = None if "time" in table.columns else where
+    details = table.select(pl.col(name).cast(dtype) for name, dtype in SCHEMA.items())
+    details = details.with_columns(untimed_in=pl.lit(untimed, pl.String))
+    return place_in_stays(table, details, where, stays, columns)

@@ -1,0 +1,225 @@
+import json
+import os
+import shutil
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import crossward
+from crossward import InputError
+from crossward.methods.registry import TITLES
+from crossward.simulation.settings import Simulation
+from crossward.simulation.write import simulate_tables
+from helpers import command, predictions, read, rewrite, variant
+
+BRIEF = {
+    "training": {"max_steps": 6, "batch_size": 64},
+    "pretraining": {"steps": 3},
+    "trees": {"max_trees": 40},
+    "images": {"size": 32},
+}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("multimodal")
+    return rewrite(
+        crossward.simulate(folder, hospitals=3, subjects=70, signal=True, image=True, note=True),
+        **BRIEF,
+    )
+
+
+def with_recordings(study, folder, change, **keys):
+    copy = variant(study, folder, **keys)
+    change(read(study, "recordings")).write_csv(folder / "recordings.csv")
+    return copy
+
+
+def risks(model, study):
+    return crossward.predict(model, study)["risk"].drop_nulls().to_numpy()
+
+
+def assert_uses_every_modality(study, folder, method, **keys):
+    model = crossward.train(
+        variant(study, folder / "data", **keys), folder / "model", method=method
+    )
+    whole = risks(model, study)
+    assert risks(folder / "model", study) == pytest.approx(whole, abs=1e-5)
+    for kind in ("signal", "image", "text"):
+        lacking = with_recordings(
+            study, folder / "data", lambda table, k=kind: table.filter(pl.col("kind") != k)
+        )
+        assert np.abs(risks(model, lacking) - whole).max() > 1e-6, kind
+
+
+@pytest.mark.parametrize("method", ["practice_invariant", "masked", "contrastive", "logistic"])
+def test_each_kind_of_method_uses_every_modality(study, tmp_path, method):
+    assert_uses_every_modality(study, tmp_path, method)
+
+
+@pytest.mark.parametrize("method", ["boosted_trees", "supervised"])
+@pytest.mark.parametrize(
+    ("kind", "latent"), [("signal", "heart"), ("image", "lungs"), ("text", "bedside")]
+)
+def test_each_modality_alone_is_learned_from(study, tmp_path, method, kind, latent):
+    hidden = simulate_tables(
+        Simulation(hospitals=3, subjects=70, signal=True, image=True, note=True)
+    )[2]
+    keys = {
+        "data": {"static": [], "events": []},
+        "task": {"label": "y", "predict_at": "24h"},
+        "training": {"max_steps": 60},
+    }
+    alone = with_recordings(
+        study,
+        tmp_path,
+        lambda table: table.filter(kind=kind),
+        stays=lambda s: s.with_columns(y=hidden[latent] > 0),
+        **keys,
+    )
+    results = crossward.run(alone, tmp_path / "out", methods=[method])
+    assert results["scores"][method]["external"]["auroc"]["value"] > 0.75
+
+
+def test_the_other_encoders(study, tmp_path):
+    signals = {"encoder": "attention", "front_end": "spectrogram"}
+    assert_uses_every_modality(
+        study,
+        tmp_path,
+        "masked",
+        signals=signals,
+        images={"encoder": "vit", "size": 32, "colour": True},
+    )
+
+
+def test_every_method_runs_and_the_report_shows_what_each_modality_adds(study, tmp_path):
+    lacking = with_recordings(
+        study,
+        tmp_path,
+        lambda t: t.filter((pl.col("kind") != "image") | (pl.col("subject_id") >= "P000070")),
+        folds=2,
+    )
+    results = crossward.run(lacking, tmp_path / "out", methods=list(TITLES))
+    assert sorted(results["modalities"]["coverage"]["image"].values())[0] < 0.7
+    assert all(
+        set(adds) == {"record", "signal", "image", "text"}
+        for adds in results["modalities"]["adds"].values()
+    )
+    assert set(results["modalities"]["adds"]) == set(TITLES)
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "What each modality adds" in page
+    for text in (
+        page,
+        json.dumps(results),
+        *(f.read_text("latin-1") for f in (tmp_path / "out" / "model").iterdir()),
+    ):
+        assert "breathless" not in text
+        assert "S0000" not in text
+    assert not list((tmp_path / "out").rglob("*.npy"))
+
+
+def test_nothing_from_after_the_prediction_time_and_no_file_name_moves_a_risk(study, tmp_path):
+    """The dying get a late image and note, and their last signal runs on past the prediction."""
+    stays, table = read(study, "stays"), read(study, "recordings")
+    cut = pl.col("start") + timedelta(hours=24)
+    table = table.join(stays.select("stay_id", "start", "died"), on="stay_id")
+    table = table.with_columns(
+        time=pl.when(kind="signal").then(cut - timedelta(seconds=6)).otherwise("time")
+    )
+    late = table.filter(died=1).with_columns(
+        time=cut + timedelta(seconds=1), text=pl.when(kind="text").then(pl.lit("dying"))
+    )
+
+    def run(name):
+        crossward.run(
+            tmp_path / name / "study.yaml",
+            tmp_path / name / "out",
+            methods=["practice_invariant", "logistic"],
+        )
+        return predictions(tmp_path / name / "out")
+
+    with_recordings(study, tmp_path / "plain", lambda _: table)
+    renamed = (
+        pl.concat([table, late])
+        .with_columns(pl.col("path").str.replace("recordings/", "other/"))
+        .reverse()
+    )
+    with_recordings(study, tmp_path / "late", lambda _: renamed)
+    (tmp_path / "late" / "recordings").rename(tmp_path / "late" / "other")
+    for path in renamed.filter(kind="signal", died=1)["path"].unique():
+        np.save(
+            tmp_path / "late" / path,
+            np.concatenate([np.load(tmp_path / "late" / path), np.full(99, 50, "f4")]),
+        )
+    assert run("plain").equals(run("late"))
+
+
+def test_a_stay_scores_the_same_alone_and_may_have_many_recordings(study, tmp_path):
+    def many(table):
+        return pl.concat(
+            [
+                table,
+                table.with_columns(pl.col("subject_id", "stay_id", "time").shift(3)).drop_nulls(
+                    "stay_id"
+                ),
+            ]
+        )
+
+    both = with_recordings(study, tmp_path / "all", many)
+    model = crossward.train(both, tmp_path / "model")
+    stay = crossward.predict(model, both).filter(status="scored").row(5, named=True)
+    alone = variant(both, tmp_path / "one", lambda table: table.filter(stay_id=stay["stay_id"]))
+    assert risks(model, alone) == pytest.approx([stay["risk"]], abs=1e-5)
+    renamed = with_recordings(
+        study, tmp_path / "one", lambda table: table.with_columns(channels=pl.lit("pleth"))
+    )
+    with pytest.raises(InputError, match="channels 'pleth'"):
+        risks(model, renamed)
+
+
+@pytest.mark.parametrize("fine_tune", [False, True])
+def test_pretrained_backbones_from_a_folder_travel_with_the_model(
+    study, tmp_path, tiny_image_model, tiny_text_model, fine_tune
+):
+    keys = {
+        "images": {
+            "pretrained": str(shutil.copytree(tiny_image_model, tmp_path / "image")),
+            "size": 32,
+            "fine_tune": fine_tune,
+        },
+        "notes": {
+            "pretrained": str(shutil.copytree(tiny_text_model, tmp_path / "text")),
+            "fine_tune": fine_tune,
+        },
+    }
+    assert_uses_every_modality(study, tmp_path, "masked", **keys)
+    expected = risks(tmp_path / "model", study)
+    for name in ("image", "text"):
+        shutil.rmtree(tmp_path / name)
+    assert risks(shutil.move(tmp_path / "model", tmp_path / "moved"), study) == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+def test_models_named_on_the_hub_then_predict_offline(study, tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    names = {"images": "facebook/dinov2-small", "notes": "sentence-transformers/all-MiniLM-L6-v2"}
+    try:
+        hf_hub_download(names["notes"], "config.json")
+    except OSError as error:
+        pytest.skip(f"The model hub cannot be reached: {error}")
+    keys = {
+        "images": {"pretrained": names["images"], "size": 42},
+        "notes": {"pretrained": names["notes"]},
+    }
+    few = with_recordings(study, tmp_path / "data", lambda table: table.head(120), **keys)
+    model = crossward.train(few, tmp_path / "model", method="logistic")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
+    done = command("predict", tmp_path / "model", few, "--out", tmp_path / "risks.csv", env=offline)
+    assert done.returncode == 0, done.stderr
+    assert pl.read_csv(tmp_path / "risks.csv")["risk"].drop_nulls().to_numpy() == pytest.approx(
+        risks(model, few), abs=1e-5
+    )
