@@ -7,7 +7,9 @@ from crossward.errors import InputError
 
 if TYPE_CHECKING:
     from crossward.api.check import check
+    from crossward.api.convert import convert
     from crossward.api.demo import demo
+    from crossward.api.init import init
     from crossward.api.predict import predict
     from crossward.api.run import run
     from crossward.api.simulate import simulate
@@ -18,7 +20,9 @@ __all__ = [
     "InputError",
     "Study",
     "check",
+    "convert",
     "demo",
+    "init",
     "load_study",
     "predict",
     "run",

@@ -10,6 +10,8 @@ from crossward.errors import nearest
 
 # A count below this is never shown in a report, and a rarer category never enters a model.
 FEW = 5
+# With fewer subjects of either class, a site is marked as small.
+SMALL = 20
 
 LONGEST_DURATION = timedelta(days=150 * 365)
 _UNITS = {

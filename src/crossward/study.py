@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from crossward.errors import InputError
 from crossward.experiment.settings import ExperimentSettings
 from crossward.settings import Names, Settings, as_list
-from crossward.sources.files import header_key
+from crossward.sources.names import header_key
 from crossward.sources.settings import DataSettings
 
 LARGEST_BYTES = 2**20
@@ -72,9 +72,14 @@ def load_study(path: str | Path) -> Study:
     study = validated(Study, {"name": path.stem} | given, str(path))
 
     def placed(settings: Any) -> Any:
-        if settings is None or settings.path is None:
+        if settings is None:
             return settings
-        return settings.model_copy(update={"path": path.parent / settings.path.expanduser()})
+        paths = {key: getattr(settings, key, None) for key in ("path", "codes")}
+        return settings.model_copy(
+            update={
+                key: path.parent / p.expanduser() for key, p in paths.items() if isinstance(p, Path)
+            }
+        )
 
     for section in ("images", "notes"):
         if (name := getattr(study, section).pretrained) and (path.parent / name).is_dir():

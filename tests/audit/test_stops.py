@@ -32,7 +32,9 @@ def test_an_input_that_almost_equals_the_label_stops_the_study(simulated, tmp_pa
         crossward.check(study)
     assert (
         "accepts"
-        in crossward.check(variant(study, tmp_path / "accepted", accept="extra")).findings[0]
+        in crossward.check(variant(study, tmp_path / "accepted", accept="extra")).findings[
+            "Accepted in the study file"
+        ][0]
     )
 
 
@@ -60,9 +62,12 @@ def test_a_leaking_event_can_be_ignored(simulated, tmp_path):
     )
     with pytest.raises(InputError, match="'comfort'"):
         crossward.check(study)
-    assert not crossward.check(
-        variant(study, tmp_path / "mended", data={"ignore": "comfort"})
-    ).findings
+    assert (
+        "Possible leaks"
+        not in crossward.check(
+            variant(study, tmp_path / "mended", data={"ignore": "comfort"})
+        ).findings
+    )
 
 
 @pytest.mark.parametrize(

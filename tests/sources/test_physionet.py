@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from crossward import InputError
-from crossward.sources import physionet2019
+from crossward.sources.formats import physionet2019
 from crossward.sources.times import ORIGIN
 from helpers import cohort_of, outcomes_of, records_of, write_study
 

@@ -15,7 +15,9 @@ def contents(study):
     return (
         records.stays.select("subject_id", "site", "start").rows(),
         records.columns.values("age", "test")["value"].to_list(),
-        records.events.select("stay", "time", "code", "value", "category", "unit").rows(),
+        records.events.select(
+            pl.col("subject") - 2, "time", "code", "value", "category", "unit"
+        ).rows(),
     )
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from crossward.api.prepare import StudyLike, as_study
+from crossward.cohort.timing import reach_of
 from crossward.model.predict import predict_records
 from crossward.model.risk_file import require_writable, write_risks
 from crossward.model.saved import Model
+from crossward.sources.read import separate_sources
 
 
 def predict(
@@ -30,9 +32,13 @@ def predict(
     moment = None if as_of is None else str(as_of)
     table = pl.concat(
         predict_records(
-            model, model.inputs.read(data), moment, embeddings=embeddings, accept=study.accept
+            model,
+            model.inputs.read(data, reach_of(model.timing)),
+            moment,
+            embeddings=embeddings,
+            accept=study.accept,
         )
-        for data in study.data
+        for data in separate_sources(study.data)
     )
     if out is not None:
         write_risks(table, Path(out))

@@ -7,15 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from crossward.audit.findings import findings
 from crossward.audit.stops import audit
 from crossward.cohort.build import Cohort, build_cohort, require_task
 from crossward.cohort.settings import Task
+from crossward.cohort.timing import reach_of
 from crossward.sources.read import read_sources
 from crossward.sources.records import Records
 from crossward.study import Study, load_study
 
 log = logging.getLogger(__name__)
 
+ACCEPTED = "Accepted in the study file"
 RECORDINGS_A_BATCH = 128
 
 StudyLike = Study | str | Path
@@ -27,7 +30,7 @@ class Prepared:
     task: Task
     sources: list[Records]
     cohort: Cohort
-    findings: list[str]
+    findings: dict[str, list[str]]
 
 
 def as_study(study: StudyLike) -> Study:
@@ -36,15 +39,16 @@ def as_study(study: StudyLike) -> Study:
 
 def prepare(study: Study) -> Prepared:
     task = require_task(study)
-    sources = read_sources(study.data)
+    sources = read_sources(study.data, reach_of(task, task.events))
     cohort = build_cohort(sources, study)
-    findings = audit(cohort.examples, study.accept)
+    accepted = audit(cohort.examples, study.accept)
+    found = ({ACCEPTED: accepted} if accepted else {}) | findings(cohort, sources)
     log.info(f"The cohort has {cohort.labelled.height:,} rows at {cohort.sites.height:,} sites.")
     if cohort.examples.recordings.height and "batch_size" not in study.training.model_fields_set:
         study = study.changed({"training.batch_size": RECORDINGS_A_BATCH})
     # The cohort has what it needs of the events, which take most of the memory.
     sources = [replace(records, events=None) for records in sources]
-    return Prepared(study, task, sources, cohort, findings)
+    return Prepared(study, task, sources, cohort, found)
 
 
 @contextmanager

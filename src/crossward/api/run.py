@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from crossward.api.prepare import StudyLike, as_study, caching, prepare
+from crossward.api.prepare import ACCEPTED, StudyLike, as_study, caching, prepare
 from crossward.experiment.folds import outer_folds
 from crossward.experiment.preflight import preflight, single_environment_warning
 from crossward.experiment.results import jsonable, summarise
@@ -51,12 +51,16 @@ def run(
         runner.run(folds)
         log.info("Scoring, and writing the report.")
         predictions, fits = runner.collect(folds)
-        warnings = [single_environment_warning(planned, study), *prepared.findings]
+        warnings = [
+            single_environment_warning(planned, study),
+            *prepared.findings.get(ACCEPTED, []),
+        ]
         results = jsonable(
             {
                 "name": study.name,
                 **summarise(cohort, prepared.task, predictions, fits, study.seed),
                 "folds": planned,
+                "audit": prepared.findings,
                 "warnings": [warning for warning in warnings if warning],
                 "settings": study.shareable(),
                 "versions": versions(),

@@ -6,7 +6,7 @@ from crossward.audit.leaks import likely_leaks
 from crossward.audit.unit_clashes import Clash, clashes_between_sites
 from crossward.cohort.examples import STATIC_PREFIX, Examples
 from crossward.errors import InputError
-from crossward.sources.files import header_key
+from crossward.sources.names import header_key
 
 
 def audit(examples: Examples, accept: Iterable[str]) -> list[str]:

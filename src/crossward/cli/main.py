@@ -82,6 +82,15 @@ def simulate(
 
 
 @app.command()
+def init(
+    path: Annotated[Path, typer.Argument(help="A folder of exports, or one table.")],
+    out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.yaml"),
+) -> None:
+    """Look at the data and write a commented study file."""
+    print(f"Study file: {crossward.init(path, out)}. Settle each DECIDE in it, then run `check`.")
+
+
+@app.command()
 def check(study: StudyFile) -> None:
     """Audit the data and show the cohort. Trains nothing."""
     printing.print_check(crossward.check(study))
@@ -125,6 +134,18 @@ def predict(
     """Give a risk to each stay in the study's data. Needs no task and no outcomes."""
     table = crossward.predict(model, study, out, as_of=as_of, embeddings=embeddings)
     printing.print_statuses(table, out)
+
+
+@app.command()
+def convert(
+    study: StudyFile,
+    out: OutFolder,
+    predictions: Annotated[
+        Path | None, typer.Option(help="A run's predictions.parquet, to write for meds-evaluation.")
+    ] = None,
+) -> None:
+    """Write the study's data and labels as MEDS."""
+    print(f"Study file: {crossward.convert(study, out, predictions=predictions)}")
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from crossward.api.check import Checked
 
 MOST_SITES_A_LINE = 8
+MOST_VARIABLES = 30
 
 
 class _Formatter(logging.Formatter):
@@ -34,6 +35,14 @@ def stderr_handler() -> logging.Handler:
 
 
 def print_check(checked: "Checked") -> None:
+    _print_table(
+        [["Read", "rows", ""], *([file, f"{n:,}", ""] for file, n in checked.rows_read.items())]
+    )
+    if not checked.flow:
+        print(
+            f"There are {checked.candidates:,} stays. Add a `task` to see the cohort and the audit."
+        )
+        return
     flow = [
         ["Cohort flow", "excluded", "remaining", ""],
         ["All", "", f"{checked.candidates:,}", ""],
@@ -43,14 +52,28 @@ def print_check(checked: "Checked") -> None:
         where = ", ".join(counts) if len(counts) <= MOST_SITES_A_LINE else f"at {len(counts)} sites"
         flow.append([step.reason, f"{step.excluded:,}", f"{step.remaining:,}", where])
     _print_table(flow)
-    print()
     sites = [["Site", "rows", "subjects", "outcomes", "rate", ""]]
     for site, fold, rows, subjects, outcomes in checked.sites.iter_rows():
         counts = [f"{rows:,}", f"{subjects:,}", f"{outcomes:,}", f"{outcomes / rows:.1%}"]
         sites.append([site, *counts, "" if fold == site else fold])
     _print_table(sites)
-    for finding in checked.findings:
-        print(f"\n{finding}")
+    _print_variables(checked.variables)
+    for heading, sentences in checked.findings.items():
+        print(heading, *(f"- {sentence}" for sentence in sentences), "", sep="\n")
+
+
+def _print_variables(variables: "pl.DataFrame") -> None:
+    sites = variables["site"].unique().sort().head(MOST_SITES_A_LINE).to_list()
+    rows = [["Median by site", *sites, "unit"]]
+    for (name, unit), own in variables.group_by("variable", "unit", maintain_order=True):
+        medians = dict(own.select("site", "median").rows())
+        rows.append(
+            [name[:40], *(f"{medians[s]:.4g}" if s in medians else "-" for s in sites), unit]
+        )
+        if len(rows) > MOST_VARIABLES:
+            break
+    if len(rows) > 1:
+        _print_table(rows)
 
 
 def print_results(results: dict[str, Any], out: Path) -> None:
@@ -72,3 +95,4 @@ def _print_table(rows: list[list[str]]) -> None:
     for first, *numbers, last in rows:
         middle = [cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=False)]
         print("  ".join([first.ljust(widths[0]), *middle, last]).rstrip())
+    print()

@@ -70,12 +70,15 @@ def require_task(settings: CohortSettings) -> Task:
     return settings.task
 
 
+def cohort_flow(sources: Sequence[Records], settings: CohortSettings) -> Flow:
+    flow = _merged([eligible(records, settings, require_task(settings)) for records in sources])
+    return flow if settings.hold_out == NONE else _one_site_a_subject(flow, settings.hold_out)
+
+
 def build_cohort(sources: Sequence[Records], settings: CohortSettings) -> Cohort:
     task = require_task(settings)
-    flow = _merged([eligible(records, settings, task) for records in sources])
+    flow = cohort_flow(sources, settings)
     calendar = is_period(sources[0], settings.hold_out)
-    if settings.hold_out != NONE:
-        flow = _one_site_a_subject(flow, settings.hold_out)
     steps = count_steps(flow)
     if empty := next((step for step in steps if not step.remaining), None):
         raise InputError(
@@ -107,7 +110,7 @@ def build_cohort(sources: Sequence[Records], settings: CohortSettings) -> Cohort
         for number, records in enumerate(sources)
     )
     units = usual_units(inputs)
-    rows = rows.drop("row", "stay", "source", "order", "excluded", "at_home")
+    rows = rows.drop("row", "stay", "order", "excluded", "at_home")
     kinds = {name: kind for records in sources for name, kind in records.columns.kinds.items()}
     examples = Examples(rows, harmonise(inputs, units), in_order(recordings))
     return Cohort(examples, flow.points.height, steps, calendar, units, kinds)

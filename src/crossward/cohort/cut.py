@@ -8,8 +8,8 @@ import polars as pl
 from crossward.cohort.examples import INPUT_SCHEMA, STATIC_PREFIX
 from crossward.cohort.settings import Timing
 from crossward.errors import InputError
-from crossward.sources.events import matching
-from crossward.sources.files import header_key
+from crossward.sources.codes import matching
+from crossward.sources.names import header_key
 from crossward.sources.records import Records
 from crossward.sources.settings import EVERY
 from crossward.sources.times import looks_like_times
@@ -36,7 +36,7 @@ def cut_inputs(records: Records, points: pl.DataFrame, timing: Timing) -> pl.Dat
     inputs = pl.concat(
         [schema.to_frame(), *(part.select(schema.names()).cast(schema) for part in parts)]
     )
-    return _with_declared_units(records, points, inputs)
+    return with_declared_units(records, points, inputs)
 
 
 def at_stay_end(records: Records, events: pl.DataFrame, late: pl.Expr) -> pl.DataFrame:
@@ -53,8 +53,12 @@ def at_stay_end(records: Records, events: pl.DataFrame, late: pl.Expr) -> pl.Dat
         .sort("day_end")
         .join_asof(stays, left_on="day_end", right_on="start", by="subject", check_sortedness=False)
     )
-    end = records.stays["end"].gather(moved["stay"].fill_null(moved["during"]))
-    moved = moved.with_columns(time=pl.when(end.is_not_null()).then(pl.max_horizontal("time", end)))
+    stay = moved["stay"].fill_null(moved["during"])
+    end = records.stays["end"].gather(stay)
+    # In a stay that is still open it is not yet known. Before any stay, its own time holds.
+    moved = moved.with_columns(
+        time=pl.when(end.is_not_null() | stay.is_null()).then(pl.max_horizontal("time", end))
+    )
     return pl.concat(
         [events.filter(~pl.col("moved")), moved.select(events.columns).drop_nulls("time")]
     )
@@ -93,7 +97,8 @@ def rows_between(
     stride = len(moments) + 1
     keys = events[owner].to_numpy().astype(np.int64) * stride + rank
     order = np.argsort(keys)
-    base = points[owner].to_numpy().astype(np.int64) * stride
+    # A cohort numbers its subjects across sources, so the source's own number comes from the stay.
+    base = records.stays[owner].gather(points["stay"]).to_numpy().astype(np.int64) * stride
     bounds = [moments.searchsorted(since.to_numpy()), moments.searchsorted(now.to_numpy(), "right")]
     first, stop = keys[order].searchsorted(base + np.array(bounds))
     counts = np.maximum(stop - first, 0)
@@ -110,7 +115,7 @@ def rows_between(
     ), point
 
 
-def _with_declared_units(
+def with_declared_units(
     records: Records, points: pl.DataFrame, inputs: pl.DataFrame
 ) -> pl.DataFrame:
     """`data.units` states a unit where the file does not, for all sites or for one."""

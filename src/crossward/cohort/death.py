@@ -5,7 +5,7 @@ from datetime import timedelta
 import polars as pl
 
 from crossward.errors import InputError
-from crossward.sources.events import matching
+from crossward.sources.codes import matching
 from crossward.sources.records import Records
 from crossward.sources.times import TIME
 
@@ -27,6 +27,8 @@ def deaths(records: Records, grace: timedelta) -> tuple[pl.Series, pl.Series]:
             "`derive: {died: \"status = 'Expired'\"}`."
         )
     stays = records.stays.with_columns(stamped=pl.lit(None, TIME) if stamped is None else stamped)
+    if columns.has("hospital_end"):  # an ICU stay ends before the patient leaves
+        stays = stays.with_columns(end=columns.times("hospital_end", "task"))
     death, end = pl.col("stamped"), pl.col("end")
     if columns.has("died"):
         died = pl.lit(columns.truth("died", "task"))
@@ -39,6 +41,8 @@ def deaths(records: Records, grace: timedelta) -> tuple[pl.Series, pl.Series]:
             f"A death counts only if it is in hospital, but {columns.where} has neither `end` times "
             "nor a `died` flag. Name one in data.columns."
         )
+    if columns.has("death_undated"):
+        died = pl.when(died | ~columns.truth("death_undated", "task")).then(died)
     found = stays.select(died=died, time=pl.when(died).then(pl.min_horizontal(death, end)))
     return found["died"], found["time"]
 

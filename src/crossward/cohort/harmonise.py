@@ -7,17 +7,29 @@ import polars as pl
 
 from crossward.cohort.examples import INPUT_SCHEMA
 from crossward.errors import quoted
+from crossward.sources import dictionary
 from crossward.sources.units import conversion, spelling
 
 log = logging.getLogger(__name__)
 
 
 def usual_units(inputs: pl.DataFrame) -> dict[str, str]:
-    """The unit that is most often stated for each code."""
+    """The dictionary's unit for each code, or else the one that is most often stated."""
     counts = inputs.drop_nulls(["unit", "value"]).group_by("code", "unit").len()
     counts = counts.with_columns(unit=pl.Series(map(spelling, counts["unit"]), dtype=pl.String))
-    ranked = counts.group_by("code", "unit").sum().sort("code", "len", "unit")
-    return dict(ranked.select("code", "unit").iter_rows())
+    ranked = (
+        counts.filter(pl.col("unit") != "")
+        .group_by("code", "unit")
+        .sum()
+        .sort("code", "len", "unit")
+    )
+    usual, standard = dict(ranked.select("code", "unit").iter_rows()), dictionary.units()
+    return {
+        code: standard[code]
+        if standard.get(code) and conversion(code, unit, standard[code])
+        else unit
+        for code, unit in usual.items()
+    }
 
 
 def harmonise(inputs: pl.DataFrame, units: Mapping[str, str]) -> pl.DataFrame:
@@ -25,7 +37,8 @@ def harmonise(inputs: pl.DataFrame, units: Mapping[str, str]) -> pl.DataFrame:
     changes, apart = [], []
     for code, unit in inputs.drop_nulls(["unit", "value"]).select("code", "unit").unique().rows():
         if found := conversion(code, unit, units.get(code, unit)):
-            changes.append((code, unit, code, *found))
+            if found != (1, 0):
+                changes.append((code, unit, code, *found))
         else:
             apart.append(f"{code} [{spelling(unit)}]")
             changes.append((code, unit, apart[-1], 1.0, 0.0))
@@ -44,6 +57,11 @@ def harmonise(inputs: pl.DataFrame, units: Mapping[str, str]) -> pl.DataFrame:
             .then(converted.round_sig_figs(10))
             .otherwise("value"),
         )
-    return inputs.select(INPUT_SCHEMA.names()).sort(
-        "row", "code", "hours", "value", "category", descending=[False, False, True, False, False]
+    # Numbers sort much faster than text.
+    codes = inputs["code"].unique().sort()
+    key = (
+        pl.col("row").cast(pl.UInt64) * len(codes)
+        + pl.col("code").cast(pl.Enum(codes)).to_physical()
     )
+    order = [key, -pl.col("hours"), "value", *(["category"] if inputs["category"].count() else [])]
+    return inputs.select(INPUT_SCHEMA.names()).sort(order)

@@ -9,7 +9,8 @@ from crossward.cohort.settings import Task
 from crossward.cohort.timing import prediction_points
 from crossward.errors import InputError
 from crossward.sources.cells import as_ids, read_truth, without_sentinels
-from crossward.sources.files import find_column, read_table
+from crossward.sources.files import read_table
+from crossward.sources.names import find_column
 from crossward.sources.records import Records
 from crossward.sources.times import TIME
 
@@ -21,17 +22,33 @@ def labelled_points(records: Records, task: Task) -> pl.DataFrame:
     """A row for each label, and one with no label for each stay that the file leaves out."""
     labels = _read(records, Path(str(task.path)))
     timed = "prediction_time" in labels.columns
-    if timed == (task.predict_at is not None) and (timed or records.is_timed):
+    if not timed and task.predict_at is None and records.is_timed:
         raise InputError(
-            f"The prediction time must come from either a prediction_time column in {task.path} "
-            "or task.predict_at. Give exactly one."
+            f"The inputs have times, so {task.path} needs a prediction_time column, or the task "
+            "needs predict_at."
         )
+    if timed and task.predict_at is not None:
+        return _at_the_tasks_times(labels, records, task)
     labels = _with_stays(labels, records, task)
     keys = ["stay", "prediction_time"] if timed else ["stay"]
     if labels.select(keys).is_duplicated().any():
         raise InputError(f"{task.path} has two labels for one stay and time. Keep one.")
     points = records.stays if timed else prediction_points(records, task)
     return points.join(labels.select(*keys, "label", listed=True), on="stay", how="left")
+
+
+def _at_the_tasks_times(labels: pl.DataFrame, records: Records, task: Task) -> pl.DataFrame:
+    """With both, the file's times must be the task's. The model then carries that timing."""
+    points = prediction_points(records, task)
+    if labels.schema["prediction_time"] != TIME:
+        labels = _with_stays(labels, records, task)
+    keys = [name for name in ("subject_id", "stay_id", "prediction_time") if name in labels.columns]
+    if labels.join(points, on=keys, how="anti").height or labels.select(keys).is_duplicated().any():
+        raise InputError(
+            f"The times in {task.path} repeat, or are not those of task.predict_at. Remove "
+            "predict_at to use the file's own."
+        )
+    return points.join(labels.select(*keys, "label", listed=True), on=keys, how="left")
 
 
 def from_file(flow: Flow, records: Records, task: Task) -> Flow:
@@ -41,13 +58,14 @@ def from_file(flow: Flow, records: Records, task: Task) -> Flow:
 
 
 def _read(records: Records, path: Path) -> pl.DataFrame:
-    table = read_table(path, "subject_id")
+    aliases = records.data.columns | ALIASES
+    table = read_table(path, "subject_id", aliases.get("subject_id", "subject_id"))
     cells = {
         name: table[found]
         for name in ("subject_id", "stay_id", "prediction_time", "label")
         if (
             found := find_column(table.columns, name)
-            or find_column(table.columns, ALIASES.get(name, name))
+            or find_column(table.columns, aliases.get(name, name))
         )
     }
     if not {"subject_id", "label"} <= cells.keys():

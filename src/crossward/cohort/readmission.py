@@ -13,6 +13,10 @@ from crossward.sources.records import Records
 
 def readmission(flow: Flow, records: Records, task: Task) -> Flow:
     require_end(records, "Readmission")
+    if records.data.stay == "icu" and records.shares_clock:
+        raise InputError(
+            "Readmission follows a discharge from hospital. Set data.stay to hospital."
+        )
     if not records.shares_clock:
         raise InputError(
             f"Readmission needs the date on which each stay began, but {records.columns.where} has "

@@ -8,7 +8,7 @@ from crossward.cohort.flow import UNKNOWN, Flow
 from crossward.cohort.settings import Task
 from crossward.cohort.window import label_by_window
 from crossward.errors import InputError, suggest
-from crossward.sources.events import matching
+from crossward.sources.codes import matching
 from crossward.sources.records import Records
 
 MEANING = {"negative": False, "positive": True}
@@ -62,10 +62,10 @@ def _first_event(records: Records, task: Task, names: list[str]) -> pl.Series:
             "or use kind: column."
         )
     for name in names:
-        if not matching(events["code"], [name]):
+        if not matching(records.codes["code"], [name]):
             raise InputError(
                 f"task.events: no event in {records.data.path} has the code {name!r}. "
-                f"{suggest(name, events['code'].unique().cast(pl.String))}"
+                f"{suggest(name, records.codes['code'])}"
             )
     found = events.filter(pl.col("code").is_in(matching(events["code"], names)), happened())
     if (untimed := found.filter(is_known_at_end(records, found))).height:

@@ -1,11 +1,14 @@
 """When each stay gets its predictions."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 import polars as pl
 
+from crossward.cohort.death import DEATH_CODES
 from crossward.cohort.settings import Every, Timing
 from crossward.errors import InputError
+from crossward.sources.events import FAR, Reach
 from crossward.sources.records import Records
 from crossward.sources.times import TIME
 
@@ -48,6 +51,15 @@ def prediction_points(
     points = stays.with_columns(number=pl.int_ranges(1, counts + 1)).explode("number")
     elapsed = pl.duration(microseconds=pl.col("number") * step)
     return points.with_columns(prediction_time=pl.col("start") + elapsed).drop("number")
+
+
+def reach_of(timing: Timing, outcomes: Iterable[str] = ()) -> Reach:
+    """The events worth reading: those that can be inputs, and those that can be outcomes."""
+    at, back = timing.predict_at, timing.lookback or timedelta(0)
+    codes = (*outcomes, *DEATH_CODES)
+    if isinstance(at, timedelta):
+        return Reach(at - back if timing.lookback is not None else timedelta(0), at, codes)
+    return Reach(-back, FAR if at is None else None, codes)
 
 
 def require_end(records: Records, purpose: str) -> None:

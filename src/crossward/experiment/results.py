@@ -9,9 +9,9 @@ import polars as pl
 from crossward.cohort.build import Cohort
 from crossward.cohort.settings import Task
 from crossward.experiment.modalities import contributions, modality_coverage
-from crossward.experiment.scoring import SMALL, Scores, rarer_class
+from crossward.experiment.scoring import Scores, rarer_class
 from crossward.metrics.scores import score
-from crossward.settings import FEW
+from crossward.settings import FEW, SMALL
 
 FORMAT_VERSION = 1
 

@@ -11,11 +11,9 @@ import polars as pl
 from crossward.metrics.bootstrap import interval, resample_scores
 from crossward.metrics.calibration import calibration_curve
 from crossward.metrics.scores import SCORES, ece_floor
-from crossward.settings import FEW
+from crossward.settings import FEW, SMALL
 
 SPLITS = ("internal", "external")
-# With fewer of either class a site is marked as small, and a mean gets no interval.
-SMALL = 20
 
 
 def rarer_class(rows: pl.DataFrame) -> int:

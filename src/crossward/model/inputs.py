@@ -8,10 +8,11 @@ from crossward.cohort.build import Cohort
 from crossward.errors import quoted
 from crossward.features.vocabulary import Vocabulary
 from crossward.settings import Settings
-from crossward.sources.files import header_key
+from crossward.sources.events import Reach
+from crossward.sources.names import header_key
 from crossward.sources.read import read_records
 from crossward.sources.records import Records
-from crossward.sources.settings import DataSettings
+from crossward.sources.settings import ONLY_FOR, DataSettings
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ class InputDefinitions(Settings):
     missing: dict[str, tuple[str, ...]]
     billing_codes: tuple[str, ...]
     units: dict[str, str]
+    stay: str | None = None
 
     @classmethod
     def of(
@@ -42,6 +44,7 @@ class InputDefinitions(Settings):
         derive = agreed([r.columns.derivations(r.data.static) for r in sources])
         keys = tuple(f"data.derive.{name}/" for name in derive)
         return cls(
+            stay=sources[0].data.stay,
             static=joined("static"),
             derive=derive,
             kinds={key: kind for key, kind in cohort.kinds.items() if key.startswith(keys)},
@@ -51,18 +54,19 @@ class InputDefinitions(Settings):
             units={code: cohort.units[code] for code in vocabulary.codes if code in cohort.units},
         )
 
-    def read(self, data: DataSettings) -> Records:
+    def read(self, data: DataSettings, reach: Reach) -> Records:
         """`data` says where the files are and how they are written. The model says the rest."""
         theirs = {header_key(name): sql for name, sql in data.derive.items()}
         if differing := [name for name, sql in self.derive.items() if theirs.get(name, sql) != sql]:
             log.warning(f"The model keeps its own definition of {quoted(differing)}.")
         update = {
             "derive": theirs | self.derive,
+            "stay": data.stay or (self.stay if data.format in ONLY_FOR["stay"] else None),
             "categorical": self.categorical,
             "missing": self.missing | data.missing,
             "billing_codes": (*self.billing_codes, *data.billing_codes),
         }
-        records = read_records(data.model_copy(update=update), self.kinds)
+        records = read_records(data.model_copy(update=update), reach, self.kinds)
         present = tuple(name for name in self.static if records.columns.is_available(name))
         if absent := [name for name in self.static if name not in present]:
             log.warning(

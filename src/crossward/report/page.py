@@ -4,13 +4,12 @@ from typing import Any
 
 import jinja2
 
-from crossward.experiment.scoring import SMALL
 from crossward.experiment.verdict import SEED_NOISE, difference, exceeds_noise
 from crossward.methods.registry import TITLES
 from crossward.report import figures, network_figures
 from crossward.report.paper_tables import paper_tables
 from crossward.report.style import Results, svg
-from crossward.settings import FEW
+from crossward.settings import FEW, SMALL
 
 FIGURES = (
     figures.forest,

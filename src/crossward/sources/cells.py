@@ -72,7 +72,20 @@ def read_values(cells: pl.Series, where: str, decimal: str | None = None) -> pl.
         return cells.to_frame("value").select(
             pl.when(number.is_finite()).then(number), category=pl.lit(None, pl.String)
         )
-    text = as_text(cells).alias("text")
+    text = (cells if cells.dtype == pl.String else as_text(cells)).alias("text")
+    if decimal == "," or text.str.contains(",", literal=True).any():
+        return _read_each(as_text(text), where, decimal)
+    # With no comma anywhere a plain number has one reading, and only the other cells need a look.
+    value = text.cast(pl.Float64, strict=False)
+    odd = (text.is_not_null() & ~value.is_finite().fill_null(False)).arg_true()
+    read = _read_each(text.gather(odd), where, ".")
+    category = pl.repeat(None, len(text), dtype=pl.String, eager=True)
+    if len(odd):
+        value, category = value.scatter(odd, read["value"]), category.scatter(odd, read["category"])
+    return pl.DataFrame({"value": value, "category": category})
+
+
+def _read_each(text: pl.Series, where: str, decimal: str | None) -> pl.DataFrame:
     bare = pl.col("text").str.replace(_BOUND, "").str.replace("−", "-").str.replace(r"\s*%$", "")
     digits = pl.col("digits")
     distinct = (

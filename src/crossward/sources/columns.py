@@ -16,7 +16,7 @@ from crossward.sources.cells import (
     read_values,
     without_sentinels,
 )
-from crossward.sources.files import find_column, header_key, map_columns
+from crossward.sources.names import find_column, header_key, map_columns
 from crossward.sources.settings import STAY_COLUMNS, DataSettings
 from crossward.sources.times import ORIGIN, TIME, Clock, looks_like_times
 

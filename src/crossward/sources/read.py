@@ -1,70 +1,101 @@
 """From a `data` section to Records."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import polars as pl
 
 from crossward.errors import InputError, suggest
-from crossward.sources import physionet2012, physionet2019, tables
+from crossward.sources.codes import matching
 from crossward.sources.columns import Columns
-from crossward.sources.events import matching, read_events
+from crossward.sources.events import Reach, read_events
+from crossward.sources.formats import (
+    eicu,
+    fhir,
+    meds,
+    mimic4,
+    omop,
+    physionet2012,
+    physionet2019,
+    tables,
+)
+from crossward.sources.joins import with_joins
 from crossward.sources.recordings import read_recordings
-from crossward.sources.records import Records
+from crossward.sources.records import Records, Tables
 from crossward.sources.settings import EVERY, DataSettings
 from crossward.sources.stays import read_stays
 
 log = logging.getLogger(__name__)
 
-READERS = {
+READERS: dict[str, Callable[[DataSettings], Tables]] = {
     "tables": tables.read,
+    "meds": meds.read,
+    "omop": omop.read,
+    "fhir": fhir.read,
+    "mimic4": mimic4.read,
+    "eicu": eicu.read,
     "physionet2012": physionet2012.read,
     "physionet2019": physionet2019.read,
 }
+EVERYTHING = Reach()
 
 
-def read_records(data: DataSettings, kinds: Mapping[str, str] | None = None) -> Records:
-    """`kinds` fixes how expressions read their columns, as a saved model needs."""
-    if not data.path.exists():
-        raise InputError(
-            f"data.path: {data.path} does not exist. Paths are relative to the study file."
-        )
+def separate_sources(data: Sequence[DataSettings]) -> list[DataSettings]:
+    """A source with a file or a folder for each hospital stands for several."""
+    for source in data:
+        if not source.path.exists():
+            raise InputError(
+                f"data.path: {source.path} does not exist. Paths are relative to the study file."
+            )
+    return [s for d in data for s in (tables.by_hospital(d) if d.format == "tables" else [d])]
+
+
+def read_records(
+    data: DataSettings, reach: Reach | None = EVERYTHING, kinds: Mapping[str, str] | None = None
+) -> Records:
+    """With no `reach`, only the stays are read. `kinds` fixes how expressions read their columns."""
     raw = READERS[data.format](data)
-    if raw.time_unit:
-        data = data.model_copy(update={"time_unit": raw.time_unit})
-    columns = Columns(raw.stays, raw.where, data, kinds or {})
+    unset = {key: value for key, value in raw.implies.items() if not getattr(data, key)}
+    data = data.model_copy(update=unset)
+    columns = Columns(with_joins(raw.stays, raw.where, data), raw.where, data, kinds or {})
     stays = read_stays(columns)
-    events = [read_events(table, where, stays, columns) for where, table in raw.events.items()]
+    events, codes = read_events(raw.events if reach else {}, stays, columns, reach or EVERYTHING)
     recordings = [read_recordings(t, where, stays, columns) for where, t in raw.recordings.items()]
-    return Records(data, stays, columns, _joined(events), _joined(recordings), raw.outcome_columns)
+    return Records(
+        data,
+        stays,
+        columns,
+        events if raw.events and (codes.height or not reach) else None,
+        pl.concat(recordings) if recordings else None,
+        raw.outcome_columns,
+        codes,
+        raw.rows,
+    )
 
 
-def _joined(tables: list[pl.DataFrame]) -> pl.DataFrame | None:
-    return pl.concat(tables) if tables else None
-
-
-def read_sources(data: Sequence[DataSettings]) -> list[Records]:
+def read_sources(data: Sequence[DataSettings], reach: Reach = EVERYTHING) -> list[Records]:
     """A study's sources, for training."""
     sources = []
-    for source in data:
+    for source in separate_sources(data):
         log.info(f"Reading {source.path}")
-        sources.append(read_records(source))
-        _require_named_inputs(sources[-1])
+        sources.append(read_records(source, reach))
+    _require_named_inputs(sources)
     return sources
 
 
-def _require_named_inputs(records: Records) -> None:
+def _require_named_inputs(sources: list[Records]) -> None:
     """A misspelt name in these keys would otherwise do nothing, silently."""
-    data, events = records.data, records.events
-    codes = (
-        events["code"].unique().cast(pl.String)
-        if events is not None
-        else pl.Series(dtype=pl.String)
-    )
-    for key in ("categorical", "missing", "units", "ignore"):
-        for name in getattr(data, key):
-            if name != EVERY and not records.columns.has(name) and not matching(codes, [name]):
-                raise InputError(
-                    f"data.{key}: {name!r} is neither a column of {records.columns.where} nor an "
-                    f"event code. {suggest(name, [*records.columns.names, *codes])}"
-                )
+    codes = pl.concat(records.codes["code"] for records in sources)
+    for records in sources:
+        for key in ("categorical", "missing", "units", "ignore", "only"):
+            for name in getattr(records.data, key):
+                is_column = any(other.columns.has(name) for other in sources)
+                if (
+                    name not in (EVERY, "dictionary")
+                    and not is_column
+                    and not matching(codes, [name])
+                ):
+                    raise InputError(
+                        f"data.{key}: {name!r} is neither a column of {records.columns.where} nor an "
+                        f"event code. {suggest(name, [*records.columns.names, *codes])}"
+                    )

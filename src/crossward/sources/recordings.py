@@ -8,8 +8,9 @@ import polars as pl
 from crossward.errors import InputError, quoted
 from crossward.sources.cells import as_text, read_values
 from crossward.sources.columns import Columns
-from crossward.sources.events import place_in_stays
-from crossward.sources.files import map_columns, read_table, require_columns
+from crossward.sources.files import read_table
+from crossward.sources.names import map_columns, require_columns
+from crossward.sources.owners import Owners
 from crossward.sources.settings import RECORDING_COLUMNS, RecordingFile
 
 KINDS = ("signal", "image", "text")
@@ -69,4 +70,7 @@ def read_recordings(
     untimed = None if "time" in table.columns else where
     details = table.select(pl.col(name).cast(dtype) for name, dtype in SCHEMA.items())
     details = details.with_columns(untimed_in=pl.lit(untimed, pl.String))
-    return place_in_stays(table, details, where, stays, columns)
+    owners = Owners(where, stays, columns)
+    recordings = owners.place(table, details)
+    owners.finish()
+    return recordings

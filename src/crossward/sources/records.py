@@ -1,10 +1,14 @@
 """What every reader gives, and what the rest of crossward reads."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
 from crossward.sources.columns import Columns
+from crossward.sources.owners import shares_clock
 from crossward.sources.settings import DataSettings
 
 
@@ -14,10 +18,11 @@ class Tables:
 
     stays: pl.DataFrame
     where: str
-    events: dict[str, pl.DataFrame] = field(default_factory=dict)
-    time_unit: str | None = None  # when the format fixes it
+    events: Mapping[str, Iterable[pl.DataFrame]] = field(default_factory=dict)  # in batches
+    implies: Mapping[str, Any] = field(default_factory=dict)  # the settings that the format fixes
     outcome_columns: tuple[str, ...] = ()  # known only after the stay, so never features
     recordings: dict[str, pl.DataFrame] = field(default_factory=dict)
+    rows: Counter[str] = field(default_factory=Counter)  # of each file, as it is read
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Records:
     events: pl.DataFrame | None
     recordings: pl.DataFrame | None
     outcome_columns: tuple[str, ...]
+    codes: pl.DataFrame  # rows and subjects of every code, whether or not its events were kept
+    rows_read: Counter[str]
 
     @property
     def has_end(self) -> bool:
@@ -50,5 +57,4 @@ class Records:
 
     @property
     def shares_clock(self) -> bool:
-        """Whether times from different stays of a subject can be compared."""
-        return self.columns.dated or self.stays["start"].n_unique() > 1
+        return shares_clock(self.stays, self.columns)

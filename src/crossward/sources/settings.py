@@ -1,10 +1,10 @@
 """The `data` section of a study file: one source of records."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from crossward.errors import suggest
 from crossward.settings import Names, Settings, as_list
@@ -15,6 +15,12 @@ EVENT_COLUMNS = ("subject_id", "stay_id", "time", "result_time", "code", "value"
 RECORDING_COLUMNS = (
     *("subject_id", "stay_id", "time", "kind", "modality", "path", "text", "channels", "rate"),
 )
+ONLY_FOR = {
+    **dict.fromkeys(("stays", "events", "recordings"), ("tables",)),
+    "stay": ("meds", "omop", "fhir", "mimic4", "eicu"),
+    "visits": ("omop", "fhir"),
+    "stay_codes": ("meds",),
+}
 
 
 def _for_every(given: Any) -> Any:
@@ -47,6 +53,17 @@ class TableFile(Settings):
     _targets = field_validator("columns")(_check_targets)
 
 
+def _as_pairs(given: Any) -> Any:
+    return given if isinstance(given, dict) else {name: name for name in as_list(given)}
+
+
+class JoinedFile(Settings):
+    file: str
+    by: Annotated[dict[str, str], BeforeValidator(_as_pairs)] = Field(
+        min_length=1
+    )  # the stays' name first
+
+
 class WideColumn(Settings):
     value: str | None = None  # by default the column that has the variable's name
     time: str | None = None  # by default the table's `time`
@@ -69,12 +86,20 @@ class RecordingFile(TableFile):
 
 
 class DataSettings(Settings):
-    format: Literal["tables", "physionet2012", "physionet2019"] = "tables"
+    format: Literal[
+        "tables", "meds", "omop", "fhir", "mimic4", "eicu", "physionet2012", "physionet2019"
+    ] = "tables"
     path: Path
     name: str | None = None
     stays: str | None = None
     events: Annotated[tuple[EventFile, ...], BeforeValidator(_as_files)] | None = None
     recordings: Annotated[tuple[RecordingFile, ...], BeforeValidator(_as_files)] | None = None
+    join: Annotated[tuple[JoinedFile, ...], BeforeValidator(as_list)] = ()
+    stay: Literal["hospital", "icu"] | None = None
+    visits: Names = ()
+    stay_codes: tuple[str, str] | None = None
+    codes: dict[str, str] | Path = {}
+    only: Names = ()
     static: Names = ()
     columns: dict[str, str] = {}
     derive: dict[str, str] = {}
@@ -82,7 +107,7 @@ class DataSettings(Settings):
     missing: Annotated[dict[str, Names], BeforeValidator(_for_every)] = {}
     units: dict[str, Annotated[dict[str, str], BeforeValidator(_for_every)]] = {}
     ignore: Names = ()
-    billing_codes: Names = ("ICD*", "DRG*", "DIAGNOSIS*")
+    billing_codes: Names = ("ICD*", "DRG*", "DIAGNOSIS*", "PROCEDURE//ICD*", "HCPCS*")
     order_by: str | None = None
     follow_up_end: str | None = None
     time_unit: Literal["minutes", "hours", "days"] | None = None
@@ -99,6 +124,19 @@ class DataSettings(Settings):
         if zone is not None and zone not in (zones := available_timezones()):
             raise ValueError(f"{zone!r} is not a time zone. {suggest(zone, zones)}")
         return zone
+
+    @model_validator(mode="after")
+    def _keys_suit_the_format(self) -> Self:
+        for key, formats in ONLY_FOR.items():
+            if getattr(self, key) and self.format not in formats:
+                raise ValueError(
+                    f"{key} is for the format {' or '.join(formats)}, not {self.format}. Remove it"
+                )
+        return self
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent if self.path.is_file() else self.path
 
     @property
     def title(self) -> str:

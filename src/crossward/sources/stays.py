@@ -5,7 +5,7 @@ import polars as pl
 from crossward.errors import InputError
 from crossward.sources.cells import as_ids, as_text, read_values
 from crossward.sources.columns import Columns
-from crossward.sources.files import require_columns
+from crossward.sources.names import require_columns
 from crossward.sources.times import TIME, looks_like_times
 
 
@@ -23,10 +23,11 @@ def read_stays(columns: Columns) -> pl.DataFrame:
                 f"{columns.place(name)} is blank in {cells.null_count():,} rows, the first being "
                 f"row {cells.is_null().arg_true()[0] + 1} under the header. Fill or remove them."
             )
+    site = groups(columns, "site", "data") if columns.has("site") else pl.Series()
     stays = pl.DataFrame(ids).with_columns(
         stay=pl.int_range(pl.len(), dtype=pl.UInt32),
         subject=pl.col("subject_id").rank("dense"),
-        site=groups(columns, "site", "data") if columns.has("site") else pl.lit(columns.data.title),
+        site=site if site.count() else pl.lit(columns.data.title),
         start=columns.start,
         end=columns.times("end", "data") if columns.has("end") else pl.lit(None, TIME),
     )

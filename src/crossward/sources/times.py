@@ -1,5 +1,6 @@
 """Reading times exactly, or asking. A time is never guessed and never silently lost."""
 
+import re
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -43,6 +44,8 @@ class Clock:
         """Timestamps, or durations where the cells are numbers in `data.time_unit`."""
         if cells.dtype == pl.Duration:
             return cells.cast(pl.Duration("us"))
+        if cells.dtype == pl.String:
+            cells = _if_all_plain(cells)
         if cells.dtype == pl.String:
             cells = cells.set(cells.str.to_lowercase().is_in(NO_NUMBER).fill_null(False), None)
         if cells.null_count() == len(cells):
@@ -115,6 +118,17 @@ class Clock:
                 "when the clocks change. Write that time with its UTC offset."
             )
         return times
+
+
+def _if_all_plain(cells: pl.Series) -> pl.Series:
+    """The quick way, for a column wholly in one ISO spelling. Any other stays as text."""
+    first = cells.head(1000).drop_nulls().first()
+    match = re.fullmatch(r"\d{4}-\d\d-\d\d([ T])\d\d:\d\d(:\d\d(\.\d+)?)?", str(first))
+    if match is None:
+        return cells
+    spelling = f"%Y-%m-%d{match[1]}%H:%M{':%S' * bool(match[2])}{'%.f' * bool(match[3])}"
+    times = cells.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
+    return times if times.null_count() == cells.null_count() else cells
 
 
 def _parse(text: pl.Series, where: str, order: str | None) -> pl.DataFrame:

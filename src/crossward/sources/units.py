@@ -38,6 +38,7 @@ _SAME = {
     **dict.fromkeys(("c", "cel", "degc", "°c", "celsius", "deg.c", "℃"), "degc"),
     **dict.fromkeys(("f", "degf", "°f", "fahrenheit", "deg.f", "℉"), "degf"),
     "bpm": "/min",
+    **dict.fromkeys(("unk", "n/a", "none", "ratio", "units", "ph", "inr", "1"), ""),
 }
 # Grams a mole, and charge, for analytes whose name is a word of the code.
 _ANALYTES = {
@@ -46,6 +47,8 @@ _ANALYTES = {
     "lactate": (90.08, 1),
     "bilirubin": (584.66, 0),
     "cholesterol": (386.65, 0),
+    "haemoglobin": (16114.5, 0),
+    "hemoglobin": (16114.5, 0),
     "bun": (28.014, 0),
     "calcium": (40.078, 2),
     "magnesium": (24.305, 2),
@@ -59,7 +62,8 @@ _ANALYTES = {
 
 def spelling(unit: str) -> str:
     """One spelling for each unit."""
-    plain = re.sub(r"[\s\[\]]", "", unit.lower())
+    plain = re.sub(r"[\s\[\]]|\{.*?\}|_av|_us|_i\b", "", unit.lower()).replace("10*-3.eq", "meq")
+    plain = re.sub(r"\b(mcl|mm3)\b", "ul", re.sub(r"^units?/", "u/", plain))
     plain = re.sub("[µμ]", "u", plain).replace("mcg", "ug").replace("10*", "10^")
     return _SAME.get(plain, plain)
 
@@ -67,7 +71,7 @@ def spelling(unit: str) -> str:
 def conversion(code: str, source: str, target: str) -> tuple[float, float] | None:
     """The factor and offset that turn `source` into `target`, or None if there are none."""
     source, target = spelling(source), spelling(target)
-    if source == target:
+    if source == target or not source:
         return 1.0, 0.0
     if {source, target} == {"degc", "degf"}:
         return (1.8, 32.0) if source == "degc" else (1 / 1.8, -32 / 1.8)

@@ -4,7 +4,7 @@ import polars as pl
 
 from crossward.errors import InputError, suggest
 from crossward.sources.cells import as_text
-from crossward.sources.files import find_column, require_columns
+from crossward.sources.names import find_column, require_columns
 from crossward.sources.settings import EVERY, EventFile, WideColumn
 
 

@@ -1,9 +1,12 @@
 """PhysioNet/CinC Challenge 2019: hourly ICU records from two hospital systems, and sepsis."""
 
+import itertools
+from collections import Counter
+
 import polars as pl
 
 from crossward.errors import InputError
-from crossward.sources.challenge_files import read_stay_files
+from crossward.sources.formats.challenge_files import read_stay_files
 from crossward.sources.records import Tables
 from crossward.sources.settings import DataSettings
 
@@ -60,5 +63,8 @@ def read(data: DataSettings) -> Tables:
         for name in MEASURED
     )
     onsets = stays.select("subject_id", time="sepsis_onset", code=pl.lit("sepsis_onset"), value=1.0)
-    events = pl.concat([*measurements, onsets.drop_nulls()])
-    return Tables(stays, str(data.path), {str(data.path): events}, "hours", ("sepsis_onset",))
+    events = itertools.chain(measurements, [onsets.drop_nulls()])
+    where, counts = str(data.path), Counter({f"{data.path} (records)": len(paths)})
+    return Tables(
+        stays, where, {where: events}, {"time_unit": "hours"}, ("sepsis_onset",), rows=counts
+    )

@@ -1,12 +1,13 @@
 """PhysioNet/CinC Challenge 2012: the first 48 hours of ICU stays, and death in hospital."""
 
+from collections import Counter
 from pathlib import Path
 
 import polars as pl
 
 from crossward.errors import InputError
-from crossward.sources.challenge_files import read_stay_files
 from crossward.sources.files import read_table
+from crossward.sources.formats.challenge_files import read_stay_files
 from crossward.sources.records import Tables
 from crossward.sources.settings import DataSettings
 
@@ -45,7 +46,8 @@ def read(data: DataSettings) -> Tables:
     stays = ids.to_frame().join(described, on="subject_id", how="left", maintain_order="left")
     stays = _with_outcomes(stays.with_columns(site="ICUType"), paths, data.path)
     events = rows.filter(~code.is_in(DESCRIPTORS) | (code == "Weight")).drop("file")
-    return Tables(stays, str(data.path), {str(data.path): events}, "minutes", OUTCOMES)
+    where, counts = str(data.path), Counter({f"{data.path} (records)": len(paths)})
+    return Tables(stays, where, {where: [events]}, {"time_unit": "minutes"}, OUTCOMES, rows=counts)
 
 
 def _with_outcomes(stays: pl.DataFrame, paths: list[Path], folder: Path) -> pl.DataFrame:

@@ -1,0 +1,94 @@
+"""What a user should know about the data, but which need not stop a study."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from crossward.audit.habits import codes_that_sites_lack, telling_habits
+from crossward.audit.leaks import likely_leaks
+from crossward.cohort.build import Cohort
+from crossward.cohort.examples import STATIC_PREFIX
+from crossward.errors import quoted
+from crossward.settings import FEW, SMALL
+from crossward.sources.codes import matching
+from crossward.sources.records import Records
+
+SUSPECT_AUROC = 0.9
+
+
+def findings(cohort: Cohort, sources: Sequence[Records]) -> dict[str, list[str]]:
+    """Sentences by heading. They go into the report, so they hold no small count or rare code."""
+    examples = cohort.examples
+    found = {
+        "Possible leaks": [
+            f"{code.removeprefix(STATIC_PREFIX)!r} alone has an AUROC of {auroc:.2f}. Make sure that it is known by the prediction time."
+            for code, auroc in likely_leaks(examples, SUSPECT_AUROC).items()
+        ],
+        "Inputs that are never known in time": list(_late_codes(cohort, sources)),
+        "Codes that other sites lack": list(codes_that_sites_lack(examples)),
+        "Habits that tell the sites apart": list(telling_habits(examples)),
+        "Duplicates": list(_duplicates(cohort, sources)),
+        "Small sites": list(_small_sites(cohort)),
+    }
+    return {heading: sentences for heading, sentences in found.items() if sentences}
+
+
+def _count(count: int) -> str:
+    return f"Fewer than {FEW}" if count < FEW else f"{count:,}"
+
+
+def _late_codes(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
+    codes = pl.concat(
+        records.codes.filter(
+            ~pl.col("code").is_in(matching(records.codes["code"], records.data.ignore))
+        )
+        for records in sources
+    )
+    late = (
+        codes.filter(pl.col("subjects") >= FEW)
+        .join(cohort.examples.inputs.select(pl.col("code").unique()), on="code", how="anti")
+        .group_by("code")
+        .agg(pl.sum("rows"))
+        .sort("rows", "code", descending=[True, False])
+    )
+    if late.height:
+        yield (
+            f"{late.height:,} codes are recorded only after the prediction time, or otherwise outside "
+            f"the inputs' window, so no model uses them: {quoted(late['code'], 5)}."
+        )
+
+
+def _duplicates(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
+    inputs, recordings = cohort.examples.inputs, cohort.examples.recordings
+    same = pl.all_horizontal(
+        pl.col(name).eq_missing(pl.col(name).shift()) for name in inputs.columns
+    )
+    if repeats := inputs.select(same.sum()).item():
+        yield f"{_count(repeats)} events repeat another's stay, time, code and value. Each is counted."
+    owners = recordings.with_columns(
+        subject=cohort.examples.rows["subject"].gather(recordings["row"])
+    )
+    shared = owners.filter(
+        pl.col("kind") != "text", pl.col("subject").n_unique().over("digest") > 1
+    )
+    if shared.height:
+        yield (
+            f"{_count(shared['digest'].n_unique())} signals or images appear under more than one "
+            "subject. If a copy is in training and another in testing, scores are too high."
+        )
+    if moved := sum(
+        step.excluded for step in cohort.flow if step.reason.startswith("Subject's first")
+    ):
+        yield f"{_count(moved)} stays belong to subjects who were first seen at another site, and are left out."
+    ids = pl.concat(records.stays["subject_id"].unique() for records in sources)
+    if reused := ids.filter(ids.is_duplicated()).n_unique():
+        yield f"{_count(reused)} ids appear in more than one source. They are taken to be different people."
+
+
+def _small_sites(cohort: Cohort) -> Iterator[str]:
+    subjects = [pl.col("subject").filter(label=label).n_unique() for label in (0, 1)]
+    sites = cohort.labelled.group_by("fold").agg(rarer=pl.min_horizontal(subjects)).sort("fold")
+    if len(tiny := sites.filter(pl.col("rarer") < FEW)["fold"]):
+        yield f"Too few outcomes to score: {quoted(tiny)}. `folds` can group sites."
+    if len(small := sites.filter(pl.col("rarer").is_between(FEW, SMALL - 1))["fold"]):
+        yield f"Fewer than {SMALL} of one class, so scores are unreliable: {quoted(small)}."

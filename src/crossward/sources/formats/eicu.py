@@ -1,0 +1,169 @@
+"""The eICU Collaborative Research Database. Its times are minutes from each ICU admission."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from crossward.sources.dictionary import named
+from crossward.sources.formats.database import Database
+from crossward.sources.records import Tables
+from crossward.sources.settings import DataSettings
+
+UNIT_STAY = "patientunitstayid"
+PATIENT = {
+    "age": "age",
+    "gender": "sex",
+    "ethnicity": "ethnicity",
+    "admissionheight": "height",
+    "admissionweight": "weight",
+    "hospitaladmitsource": "admission_source",
+    "unittype": "unit",
+    "apacheadmissiondx": "admission_diagnosis",
+    "hospitaldischargeyear": "discharge_year",
+    "hospitaldischargelocation": "discharge_location",
+    "unitdischargestatus": "unit_discharge_status",
+}
+# Of a hospital stay, these are known only once the patient reaches the ICU.
+AT_THE_UNIT = ("height", "weight", "unit", "admission_diagnosis")
+LATE = ("discharge_year", "discharge_location", "unit_discharge_status", "hospital_end", "order")
+VITALS = {
+    "vitalperiodic": "temperature sao2 heartrate respiration cvp etco2 systemicsystolic systemicdiastolic systemicmean icp",
+    "vitalaperiodic": "noninvasivesystolic noninvasivediastolic noninvasivemean paop cardiacoutput svr",
+}
+# Each table's prefix, and its columns for the time, when it was entered, the code, value and unit.
+EVENTS = {
+    "lab": (
+        "LAB",
+        "labresultoffset",
+        "labresultrevisedoffset",
+        "labname",
+        "labresult",
+        "labmeasurenamesystem",
+    ),
+    "nursecharting": (
+        "CHART",
+        "nursingchartoffset",
+        "nursingchartentryoffset",
+        "nursingchartcelltypevalname",
+        "nursingchartvalue",
+        "",
+    ),
+    "respiratorycharting": (
+        "RESPIRATORY",
+        "respchartoffset",
+        "respchartentryoffset",
+        "respchartvaluelabel",
+        "respchartvalue",
+        "",
+    ),
+    "intakeoutput": (
+        "FLUID",
+        "intakeoutputoffset",
+        "intakeoutputentryoffset",
+        "celllabel",
+        "cellvaluenumeric",
+        "",
+    ),
+    "infusiondrug": ("INFUSION", "infusionoffset", "", "drugname", "", ""),
+    "medication": ("DRUG", "drugorderoffset", "", "drugname", "", ""),
+    "treatment": ("TREATMENT", "treatmentoffset", "", "treatmentstring", "", ""),
+    "diagnosis": ("PROBLEM", "diagnosisoffset", "", "diagnosisstring", "", ""),
+}
+
+
+def minutes(column: str) -> pl.Expr:
+    return pl.col(column).cast(pl.Float64, strict=False)
+
+
+def read(data: DataSettings) -> Tables:
+    database = Database(data.path, "eICU")
+    whole = data.stay == "hospital"
+    needed = f"{UNIT_STAY} uniquepid hospitalid unitdischargeoffset"
+    stay = "patienthealthsystemstayid hospitaladmitoffset"
+    optional = f"hospitaldischargeoffset hospitaldischargestatus {' '.join(PATIENT)}"
+    patients = database.table(
+        "patient", f"{needed} {stay * whole}", f"{optional} {stay * (not whole)}"
+    )
+    hospitals = database.table(
+        "hospital", "hospitalid", "region teachingstatus numbedscategory", required=False
+    )
+    # The minute, on the stay's own clock, at which the patient reached the unit.
+    arrival = -minutes("hospitaladmitoffset") if whole else pl.lit(0.0)
+    patients = patients.with_columns(
+        stay_id="patienthealthsystemstayid" if whole else UNIT_STAY, arrival=arrival
+    )
+
+    died = pl.col("hospitaldischargestatus").str.to_lowercase() == "expired"
+    left = minutes("hospitaldischargeoffset") + pl.col("arrival")
+    stays = (
+        patients.join(hospitals, on="hospitalid", how="left")
+        # There are no dates, so a patient's stays are ordered as well as they can be.
+        .sort(
+            "hospitaldischargeyear",
+            minutes("age"),
+            "patienthealthsystemstayid",
+            -minutes("hospitaladmitoffset"),
+            UNIT_STAY,
+        )
+        .select(
+            "stay_id",
+            *hospitals.columns[1:],
+            **{ours: theirs for theirs, ours in PATIENT.items()},
+            subject_id="uniquepid",
+            site="hospitalid",
+            end=left if whole else minutes("unitdischargeoffset"),
+            hospital_end=left,
+            died=died,
+            death_time=pl.when(died).then(left),
+            order=pl.int_range(pl.len()),
+        )
+        .unique("stay_id", keep="first", maintain_order=True)
+    )
+    units = patients.select(UNIT_STAY, "stay_id", "arrival")
+    events: dict[str, Any] = {
+        str(database.path(name)): _on_the_stays_clock(reader(database, name), units)
+        for names, reader in ((VITALS, _vitals), (EVENTS, _events))
+        for name in names
+        if database.has(name)
+    }
+    where = str(database.path("patient"))
+    if whole:
+        events[where] = [units.select("stay_id", time="arrival", code=pl.lit("icu_transfer"))]
+    implies = {"time_unit": "minutes", "order_by": "order", "stay": "icu"}
+    return Tables(stays, where, events, implies, (*LATE, *AT_THE_UNIT * whole), rows=database.rows)
+
+
+def _on_the_stays_clock(
+    batches: Iterator[pl.DataFrame], units: pl.DataFrame
+) -> Iterator[pl.DataFrame]:
+    for batch in batches:
+        events = batch.join(units, on=UNIT_STAY, maintain_order="left")
+        yield events.with_columns(pl.col("time") + pl.col("arrival")).drop_nulls(["time", "code"])
+
+
+def _vitals(database: Database, name: str) -> Iterator[pl.DataFrame]:
+    for batch in database.batches(name, f"{UNIT_STAY} observationoffset", VITALS[name]):
+        long = batch.unpivot(index=[UNIT_STAY, "observationoffset"]).drop_nulls("value")
+        code = named(pl.col("variable"), "eicu", "VITAL")
+        yield long.select(UNIT_STAY, "value", time=minutes("observationoffset"), code=code)
+
+
+def _events(database: Database, name: str) -> Iterator[pl.DataFrame]:
+    prefix, time, entered, code, value, unit = EVENTS[name]
+    label = "nursingchartcelltypevallabel"  # says what a bare "Value" is of
+    for batch in database.batches(
+        name, f"{UNIT_STAY} {time} {code}", f"{entered} {value} {unit} {label}"
+    ):
+        written = pl.when(pl.col(code) == "Value").then(label).otherwise(code)
+        if prefix in ("DRUG", "INFUSION"):
+            written = written.str.to_lowercase()
+        yield batch.select(
+            UNIT_STAY,
+            time=pl.max_horizontal(minutes(column) for column in (time, entered) if column),
+            code=named(written, "eicu", prefix),
+            value=pl.col(value) if value else pl.lit(None, pl.String),
+            unit=pl.col(unit)
+            if unit
+            else written.str.extract(r"^(?:Temperature|Bodyweight) \((\w+)\)$"),
+        )

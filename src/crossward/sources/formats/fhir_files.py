@@ -1,0 +1,86 @@
+"""FHIR resources from bulk NDJSON and from bundles, and the references between them."""
+
+import gzip
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from crossward.errors import InputError
+
+Resource = dict[str, Any]
+ENDINGS = (".ndjson", ".ndjson.gz", ".json")
+LARGEST_BUNDLE = 2**30
+
+
+def fhir_files(path: Path) -> list[Path]:
+    return [
+        p
+        for p in sorted([path, *path.rglob("*")])
+        if p.name.lower().endswith(ENDINGS) and p.is_file()
+    ]
+
+
+def resources(files: list[Path], kinds: tuple[str, ...]) -> Iterator[tuple[Path, Resource]]:
+    """One line at a time. Each gets `fullUrl` from its bundle, if it has one."""
+    marks = [f'"{kind}"'.encode() for kind in kinds]
+    for file in files:
+        is_bundle, number = file.suffix.lower() == ".json", 0
+        if is_bundle and file.stat().st_size > LARGEST_BUNDLE:
+            raise InputError(
+                f"{file} is over the limit of 1 GiB for a bundle. Export it as NDJSON."
+            )
+        try:
+            with (gzip.open if file.suffix.lower() == ".gz" else open)(file, "rb") as stream:
+                for number, line in enumerate([stream.read()] if is_bundle else stream, start=1):  # noqa: B007
+                    # A line that was cut short is parsed too, so that it is found.
+                    if any(mark in line for mark in marks) or line.rstrip()[-1:] not in b"}":
+                        found = _unbundled(json.loads(line, parse_float=str))
+                        yield from ((file, r) for r in found if r.get("resourceType") in kinds)
+        except (ValueError, EOFError, gzip.BadGzipFile) as error:
+            raise InputError(
+                f"{file}, line {number}, is not whole JSON ({error}). Export it again."
+            ) from None
+
+
+def _unbundled(resource: Any, url: str | None = None) -> Iterator[Resource]:
+    if not isinstance(resource, dict):
+        return
+    if resource.get("resourceType") != "Bundle":
+        yield resource | {"fullUrl": url}
+    for entry in resource.get("entry", []) if resource.get("resourceType") == "Bundle" else []:
+        yield from _unbundled(entry.get("resource"), entry.get("fullUrl"))
+
+
+def dig(resource: Any, *path: str) -> Any:
+    """The value at a path, taking the first item of any list on the way."""
+    for name in path:
+        resource = resource[0] if isinstance(resource, list) and resource else resource
+        resource = resource.get(name) if isinstance(resource, dict) else None
+    return resource[0] if isinstance(resource, list) and resource else resource
+
+
+class References:
+    """Resolves `Patient/1`, a full URL, `urn:uuid:…`, `Patient?identifier=…` and an identifier."""
+
+    def __init__(self) -> None:
+        self._ids: dict[str, str] = {}
+
+    def add(self, resource: Resource) -> str:
+        own = str(resource.get("id") or resource["fullUrl"])
+        self._ids[resource["fullUrl"] or ""] = own
+        for identifier in resource.get("identifier", []):
+            for system in (f"{identifier.get('system', '')}|", ""):
+                self._ids[
+                    f"{resource['resourceType']}?identifier={system}{identifier.get('value')}"
+                ] = own
+        return own
+
+    def id_of(self, reference: Resource | None, kind: str) -> str | None:
+        if not (text := dig(reference, "reference")):
+            if not (identifier := dig(reference, "identifier")):
+                return None
+            text = f"{kind}?identifier={identifier.get('system', '')}|{identifier.get('value')}"
+        plain = text.partition("/_history")[0].rpartition("/")[2].rpartition("|")[2]
+        return self._ids.get(unquote(text)) or plain.removeprefix("urn:uuid:")

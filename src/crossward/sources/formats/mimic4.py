@@ -1,0 +1,141 @@
+"""MIMIC-IV, versions 2 and 3: the hosp and icu modules."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from crossward.sources.dictionary import named
+from crossward.sources.formats.database import Database
+from crossward.sources.records import Tables
+from crossward.sources.settings import DataSettings
+
+ADMISSION = "admission_type admission_location insurance language marital_status race"
+LATE = ("discharge_location", "dod", "hospital_end")
+RESULT = pl.coalesce("valuenum", pl.col("value").replace("___", None))  # ___ is redacted text
+
+# Each table's needed columns, its optional ones, and its events.
+EVENTS: dict[str, tuple[str, str, dict[str, pl.Expr | str]]] = {
+    "labevents": (
+        "subject_id itemid charttime",
+        "storetime value valuenum valueuom",
+        {
+            "time": "charttime",
+            "result_time": "storetime",
+            "code": named(pl.col("itemid"), "mimic", "LAB"),
+            "value": RESULT,
+            "unit": "valueuom",
+        },
+    ),
+    "chartevents": (
+        "subject_id itemid charttime",
+        "storetime value valuenum valueuom",
+        {
+            "time": "charttime",
+            "result_time": "storetime",
+            "code": named(pl.col("itemid"), "mimic", "CHART"),
+            "value": RESULT,
+            "unit": "valueuom",
+        },
+    ),
+    "outputevents": (
+        "subject_id itemid charttime",
+        "storetime value valueuom",
+        {
+            "time": "charttime",
+            "result_time": "storetime",
+            "code": "OUTPUT//" + pl.col("itemid"),
+            "value": "value",
+            "unit": "valueuom",
+        },
+    ),
+    # An infusion's amount is known only when it ends, so only its rate is read.
+    "inputevents": (
+        "subject_id itemid starttime",
+        "rate rateuom",
+        {
+            "time": "starttime",
+            "code": "INPUT//" + pl.col("itemid"),
+            "value": "rate",
+            "unit": "rateuom",
+        },
+    ),
+    "procedureevents": (
+        "subject_id itemid starttime",
+        "",
+        {"time": "starttime", "code": "PROCEDURE//" + pl.col("itemid")},
+    ),
+    "prescriptions": (
+        "subject_id drug starttime",
+        "",
+        {"time": "starttime", "code": "DRUG//" + pl.col("drug").str.to_lowercase()},
+    ),
+    "transfers": (
+        "subject_id careunit intime",
+        "",
+        {"time": "intime", "code": "TRANSFER//" + pl.col("careunit")},
+    ),
+    "icustays": ("subject_id intime", "", {"time": "intime", "code": pl.lit("icu_transfer")}),
+}
+BILLING = {"diagnoses_icd": "DIAGNOSIS//ICD", "procedures_icd": "ICD_PROCEDURE//"}
+
+
+def read(data: DataSettings) -> Tables:
+    database = Database(data.path, "MIMIC-IV")
+    admissions = database.table(
+        "admissions",
+        "subject_id hadm_id admittime dischtime",
+        f"deathtime hospital_expire_flag discharge_location {ADMISSION}",
+    ).rename(
+        {"dischtime": "hospital_end", "deathtime": "death_time", "hospital_expire_flag": "died"}
+    )
+    if in_icu := data.stay == "icu":
+        units = database.table("icustays", "stay_id hadm_id intime outtime", "first_careunit")
+        stays = units.rename({"intime": "start", "outtime": "end", "first_careunit": "unit"})
+        stays = stays.join(admissions.drop("admittime"), on="hadm_id")
+    else:
+        stays = admissions.rename({"admittime": "start"}).with_columns(
+            stay_id="hadm_id", end="hospital_end"
+        )
+    patients = database.table(
+        "patients",
+        "subject_id",
+        "gender anchor_age anchor_year anchor_year_group dod",
+        required=False,
+    )
+    years = pl.col("start").str.extract(r"(\d{4})").cast(pl.Int32) - pl.col("anchor_year").cast(
+        pl.Int32, strict=False
+    )
+    stays = stays.join(patients, on="subject_id", how="left").with_columns(
+        age=pl.col("anchor_age").cast(pl.Int32, strict=False) + years, sex="gender"
+    )
+    stays = stays.drop("gender", "anchor_age", "anchor_year")
+    if not stays["died"].count():
+        stays = stays.drop("died")
+    events = {
+        str(database.path(name)): _events(database, name) for name in EVENTS if database.has(name)
+    }
+    events |= {
+        str(database.path(name)): _billing(database, name, admissions, in_icu)
+        for name in BILLING
+        if database.has(name)
+    }
+    where = str(database.path("icustays" if in_icu else "admissions"))
+    return Tables(stays, where, events, {"dates_shifted": True}, LATE, rows=database.rows)
+
+
+def _events(database: Database, name: str) -> Iterator[pl.DataFrame]:
+    needed, optional, columns = EVENTS[name]
+    for batch in database.batches(name, needed, optional):
+        yield batch.select("subject_id", **columns).drop_nulls(["code", "time"])
+
+
+def _billing(
+    database: Database, name: str, admissions: pl.DataFrame, in_icu: bool
+) -> Iterator[pl.DataFrame]:
+    """Coded after the patient has left the hospital, not the unit."""
+    code = pl.format(f"{BILLING[name]}{{}}//{{}}", pl.col("icd_version").fill_null(""), "icd_code")
+    for batch in database.batches(name, "hadm_id icd_code", "icd_version"):
+        events = batch.join(admissions, on="hadm_id").select(
+            "subject_id", stay_id="hadm_id", time="hospital_end", code=code
+        )
+        yield (events.drop("stay_id") if in_icu else events).drop_nulls()

@@ -1,0 +1,44 @@
+"""Adding the columns of other tables to the stays."""
+
+import polars as pl
+
+from crossward.errors import InputError, suggest
+from crossward.sources.cells import as_ids
+from crossward.sources.files import read_table
+from crossward.sources.names import find_column
+from crossward.sources.settings import DataSettings
+
+
+def with_joins(stays: pl.DataFrame, where: str, data: DataSettings) -> pl.DataFrame:
+    """A stay with no match gets blanks. A column that the stays already have is not replaced."""
+    for join in data.join:
+        path = data.folder / join.file
+        other = read_table(path, *join.by.values())
+        left, right = (
+            _keys(stays, list(join.by), where),
+            _keys(other, list(join.by.values()), str(path)),
+        )
+        if right.drop_nulls().is_duplicated().any():
+            raise InputError(
+                f"data.join: {path} has several rows for one {', '.join(join.by.values())}, so it "
+                "cannot add columns to the stays. Join by more columns, or read it as events."
+            )
+        new = [name for name in other.columns if not find_column(stays.columns, name)]
+        found = left.join(
+            right.with_row_index("match"), on=right.columns, how="left", maintain_order="left"
+        )
+        if not found["match"].count():
+            raise InputError(f"data.join: no row of {path} matches a stay in {where}. Check `by`.")
+        stays = stays.with_columns(other[name].gather(found["match"]) for name in new)
+    return stays
+
+
+def _keys(table: pl.DataFrame, names: list[str], where: str) -> pl.DataFrame:
+    keys = {}
+    for number, name in enumerate(names):
+        if (theirs := find_column(table.columns, name)) is None:
+            raise InputError(
+                f"data.join: {where} has no column {name!r}. {suggest(name, table.columns)}"
+            )
+        keys[f"key{number}"] = as_ids(table[theirs], f"{where}, column {theirs!r},")
+    return pl.DataFrame(keys)

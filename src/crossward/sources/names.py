@@ -1,0 +1,46 @@
+"""Finding our columns among a table's own."""
+
+from collections.abc import Container, Iterable, Mapping
+
+import polars as pl
+
+from crossward.errors import InputError, suggest
+
+
+def header_key(name: str) -> str:
+    """Column names match whatever their letter case, and with spaces for underscores."""
+    return "_".join(name.casefold().split())
+
+
+def find_column(names: Iterable[str], wanted: str) -> str | None:
+    return next((name for name in names if header_key(name) == header_key(wanted)), None)
+
+
+def map_columns(
+    table: pl.DataFrame,
+    where: str,
+    mapping: Mapping[str, str],
+    ours: Iterable[str],
+    needed: Container[str],
+) -> dict[str, str]:
+    """The table's own name for each of our columns that it has. A `needed` mapping must match."""
+    found = {}
+    for name in ours:
+        theirs = find_column(table.columns, mapping.get(name, name))
+        if theirs := theirs or find_column(table.columns, name):
+            found[name] = theirs
+        elif name in mapping and name in needed:
+            raise InputError(
+                f"{where} has no column {mapping[name]!r}, which `columns` gives for {name}. "
+                f"{suggest(mapping[name], table.columns)}"
+            )
+    return found
+
+
+def require_columns(found: Iterable[str], table: pl.DataFrame, where: str, *needed: str) -> None:
+    for name in needed:
+        if name not in found:
+            raise InputError(
+                f"{where} has no column {name!r}. Name yours in data.columns, as in "
+                f"`columns: {{{name}: your_name}}`. {suggest(name, table.columns)}"
+            )

@@ -1,0 +1,159 @@
+import re
+
+import polars as pl
+import pytest
+
+import crossward
+from crossward import InputError, load_study
+from helpers import cohort_of, command, read
+
+# Each archive's format, and row counts from its own page.
+ARCHIVES = {
+    "mimic4_demo": (
+        "mimic4",
+        {
+            "admissions": 275,
+            "patients": 100,
+            "labevents": 107_727,
+            "transfers": 1190,
+            "diagnoses_icd": 4506,
+            "prescriptions": 18_087,
+            "icustays": 140,
+        },
+    ),
+    "mimic4_demo_meds": ("meds", {"data": 916_166}),
+    "mimic4_demo_omop": (
+        "omop",
+        {
+            "person": 100,
+            "death": 15,
+            "visit_occurrence": 852,
+            "visit_detail": 14_479,
+            "condition_occurrence": 16_441,
+            "drug_exposure": 18_229,
+            "procedure_occurrence": 18_447,
+            "device_exposure": 3855,
+        },
+    ),
+    "omop_gibleed": (
+        "omop",
+        {
+            "person": 2694,
+            "condition_era": 65_719,
+            "drug_era": 52_508,
+            "observation": 1477,
+            "visit_occurrence": 1037,
+        },
+    ),
+    "omop_synthea27nj": (
+        "omop",
+        {
+            "PERSON": 28,
+            "DEATH": 3,
+            "VISIT_OCCURRENCE": 1791,
+            "MEASUREMENT": 10_040,
+            "OBSERVATION": 8099,
+        },
+    ),
+    "fhir_synthea/pathling": (
+        "fhir",
+        {
+            "Patient": 9,
+            "Encounter": 217,
+            "Observation": 1502,
+            "Condition": 71,
+            "Procedure": 139,
+            "MedicationRequest": 51,
+        },
+    ),
+    "fhir_synthea/smart_10_patients": (
+        "fhir",
+        {
+            "Patient": 13,
+            "Encounter": 1215,
+            "Condition": 555,
+            "Procedure": 2056,
+            "MedicationRequest": 1745,
+        },
+    ),
+    "eicu_demo": (
+        "eicu",
+        {
+            "patient": 2520,
+            "hospital": 186,
+            "vitalAperiodic": 274_088,
+            "medication": 75_604,
+            "diagnosis": 24_978,
+            "lab": 29_961,
+        },
+    ),
+    "eicu_demo_hourly": (
+        "tables",
+        {
+            "eicu_demo/sta": 1367,
+            "eicu_demo/dyn": 34_175,
+            "mimic_demo/sta": 99,
+            "mimic_demo/dyn": 2475,
+        },
+    ),
+    "diabetes130": ("tables", {"diabetic_data": 101_766}),
+    "physionet2012": ("physionet2012", {"records": 8000}),
+    "physionet2019": ("physionet2019", {"records": 40_336}),
+}
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_every_archive_goes_through_init_and_check(public_data, tmp_path, name):
+    archive, _, part = name.partition("/")
+    study = crossward.init(public_data(archive) / part, tmp_path / "study.yaml")
+    assert load_study(study).data[0].format == ARCHIVES[name][0]
+    rows = crossward.check(study).rows_read
+    for table, expected in ARCHIVES[name][1].items():
+        assert [
+            count for file, count in rows.items() if re.search(rf"[/(]{table}([.)][\w.]*)?$", file)
+        ] == [expected]
+
+
+def test_a_folder_of_exports_reaches_a_sound_study(simulated, tmp_path):
+    (exports := tmp_path / "exports").mkdir()
+    stays = read(simulated, "stays").rename(
+        {"subject_id": "MRN", "site": "Hospital", "start": "Admitted", "end": "Discharged"}
+    )
+    stays = stays.with_columns(discharge_weight=70, sofa_worst=3, **{"odd\nname: [": 1})
+    stays.rename({"odd\nname: [": "odd: [name"}).write_csv(
+        exports / "admissions.csv", separator=";"
+    )
+    read(simulated, "events").rename(
+        {"subject_id": "MRN", "code": "Test", "time": "charttime"}
+    ).write_parquet(exports / "labs.parquet")
+    (exports / "wards.csv").write_text("ward,floor\na,1\n")
+    assert command("init", "exports", cwd=tmp_path).returncode == 0
+    text, study = (tmp_path / "study.yaml").read_text(), load_study(tmp_path / "study.yaml")
+    assert (study.data[0].static, study.task.kind) == (("age", "sex"), "mortality")
+    assert re.search(
+        r"DECIDE: add one of these[^:]*: pathway,[\s#]+comorbidities,[\s#]+sofa_worst", text
+    )
+    assert "wards.csv" in text
+    assert crossward.check(study).sites.equals(cohort_of(simulated).sites)
+    with pytest.raises(InputError, match="will not be replaced"):
+        crossward.init(exports, tmp_path / "study.yaml")
+
+
+def test_what_is_ambiguous_is_left_for_the_user(tmp_path):
+    for site in ("north", "south"):
+        pl.DataFrame(
+            {"patient_id": range(30), "admitted": "01/02/2024", "outcome": [0, 1] * 15}
+        ).write_csv(tmp_path / f"stays_{site}.csv")
+    study = crossward.init(tmp_path, tmp_path / "study.yaml")
+    assert load_study(study).data[0].stays == "stays_*.csv"
+    assert "DECIDE: Day and month" in study.read_text()
+    with pytest.raises(InputError, match="date_order"):
+        crossward.check(study)
+
+
+def test_a_folder_with_nothing_known_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no format that crossward knows"):
+        crossward.init(tmp_path, tmp_path / "study.yaml")
+    (tmp_path / "x.csv").write_text("a,b\n1,2\n")
+    with pytest.raises(InputError, match="looks like a patient's id"):
+        crossward.init(tmp_path, tmp_path / "study.yaml")
