@@ -1,6 +1,6 @@
 """Reading up to the cohort, against a bare Polars read and sort; and memory as codes multiply.
 
-Usage: python benchmarks/reading.py [EVENTS]
+Usage: python benchmarks/reading.py [EVENTS [REPEATS]]
 """
 
 import resource
@@ -21,7 +21,7 @@ from crossward.cohort.timing import reach_of
 from crossward.sources.read import read_sources
 
 STUDY = "data: {path: ., static: [age]}\ntask: {kind: mortality, predict_at: 24h}\n"
-EVENTS_A_STAY, STAY_HOURS, REPEATS = 200, 72, 3
+EVENTS_A_STAY, STAY_HOURS = 200, 72
 
 
 def write(folder: Path, events: int, codes: int, extension: str) -> None:
@@ -67,14 +67,14 @@ def in_new_process(*arguments: object) -> list[float]:
     return [float(word) for word in subprocess.check_output(words, text=True).split()]
 
 
-def main(events: int) -> None:
+def main(events: int = 10_000_000, repeats: int = 3) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for extension in ("csv", "parquet"):
             folder = Path(scratch) / extension
             in_new_process("write", folder, events, 100, extension)
             runs = [
                 [in_new_process(job, folder)[0] for job in ("bare", "cohort")]
-                for _ in range(REPEATS)
+                for _ in range(repeats)
             ]
             theirs, ours = map(statistics.median, zip(*runs, strict=True))
             print(
@@ -88,8 +88,8 @@ def main(events: int) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) <= 2:
-        main(int(sys.argv[1]) if sys.argv[1:] else 10_000_000)
+    if all(word.isdigit() for word in sys.argv[1:]):
+        main(*map(int, sys.argv[1:]))
     else:
         job, folder, *rest = sys.argv[1:]
         began = time.perf_counter()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from crossward.metrics.bootstrap import interval, resample_scores
+from crossward.metrics.bootstrap import RESAMPLES, interval, resample_scores
 from crossward.metrics.calibration import calibration_curve
 from crossward.metrics.scores import SCORES, ece_floor
 from crossward.settings import FEW, SMALL
@@ -45,7 +45,7 @@ class Scores:
             (fit["subject"].to_numpy(), fit["label"].to_numpy(), fit["risk"].to_numpy())
             for fit in fits.values()
         ]
-        replicates = resample_scores(samples, random)
+        replicates = resample_scores(samples, random, RESAMPLES)
         positions: dict[Any, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         for position, (method, split, seed, _) in enumerate(fits):
             positions[method, split, site][seed].append(position)

@@ -106,19 +106,25 @@ class _Spans:
             .sort(owner, "until")
             .with_columns(pl.col("since").cum_min(reverse=True).over(owner))
         )
-        self.owner, self.spans = owner, spans.with_columns(pl.col(owner).cast(pl.Int64))
-        self.ends = np.unique(spans["until"].to_numpy())
-        self.keys = self._keys(self.spans[owner], spans["until"])
+        self.owner, self.spans = owner, spans
+        self.ends = np.unique(spans["until"].to_physical().to_numpy())
+        self.keys = self._keys(spans[owner], spans["until"])
+        # By owner's number. Most have one span, which these bounds then settle with no search.
+        numbers = pl.int_range(stays.height + 1, dtype=pl.UInt32, eager=True).to_frame(owner)
+        bounds = spans.group_by(owner).agg(pl.min("since"), pl.max("until"), several=pl.len() > 1)
+        self.bounds = numbers.join(bounds, on=owner, how="left", maintain_order="left").drop(owner)
 
     def _keys(self, owner: pl.Series, time: pl.Series) -> np.ndarray:
-        rank = self.ends.view(np.int64).searchsorted(time.to_physical().fill_null(0).to_numpy())
-        return owner.cast(pl.Int64).fill_null(-1).to_numpy() * (len(self.ends) + 1) + rank
+        rank = self.ends.searchsorted(time.to_physical().to_numpy())
+        return owner.cast(pl.Int64).to_numpy() * len(self.ends) + rank
 
     def hold(self, events: pl.DataFrame) -> pl.Series:
-        first = self.keys.searchsorted(self._keys(events[self.owner], events["time"]))
-        span = self.spans[first.clip(max=self.spans.height - 1)]
-        inside = events["time"].is_between(span["since"], span["until"])
-        return (inside & (span[self.owner] == events[self.owner])).fill_null(False)
+        owner, time = events[self.owner], events["time"]
+        since, until, several = (column.gather(owner) for column in self.bounds)
+        inside = ((time >= since) & (time <= until)).fill_null(False)
+        unsure = (inside & several).arg_true()
+        first = self.keys.searchsorted(self._keys(owner.gather(unsure), time.gather(unsure)))
+        return inside.scatter(unsure, time.gather(unsure) >= self.spans["since"].gather(first))
 
 
 def _values(table: pl.DataFrame, where: str, data: DataSettings) -> pl.DataFrame:

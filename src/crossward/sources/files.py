@@ -10,7 +10,6 @@ import fastexcel
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet
 
 from crossward.errors import InputError, quoted, suggest
 from crossward.sources.names import find_column, header_key
@@ -23,6 +22,10 @@ HEADER_WITHIN_LINES = 50
 BATCH_BYTES = 2**25
 BATCH_ROWS = 1_000_000
 LARGEST_WORKBOOK = 200 * 2**20
+UNREADABLE = (
+    *(OSError, UnicodeError, csv.Error),
+    *(pa.ArrowException, pl.exceptions.PolarsError, fastexcel.FastExcelError),
+)
 
 
 def table_name(path: Path) -> str | None:
@@ -62,13 +65,7 @@ def read_batches(path: Path, *keys: str, may_be_empty: bool = False) -> Iterator
             raise InputError(
                 f"{file} does not exist. Paths are relative to the study file."
             ) from None
-        except (
-            OSError,
-            UnicodeError,
-            csv.Error,
-            pa.ArrowException,
-            fastexcel.FastExcelError,
-        ) as error:
+        except UNREADABLE as error:
             cause = str(error).splitlines()[0]
             raise InputError(
                 f"{file} cannot be read ({cause}). Export it again, as UTF-8."
@@ -80,9 +77,9 @@ def read_batches(path: Path, *keys: str, may_be_empty: bool = False) -> Iterator
 def _batches(path: Path, keys: tuple[str, ...]) -> Iterator[pl.DataFrame]:
     name = path.name.lower()
     if name.endswith(".parquet"):
-        with pa.parquet.ParquetFile(path) as file:
-            _distinct_names(path, file.schema_arrow.names)
-            yield from map(pl.DataFrame, file.iter_batches(BATCH_ROWS))
+        table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        _distinct_names(path, table.collect_schema().names())
+        yield from table.collect_batches(chunk_size=BATCH_ROWS)
     elif name.endswith(".xlsx") or ".xlsx#" in name:
         yield _sheet(path, keys)
     else:
@@ -90,10 +87,14 @@ def _batches(path: Path, keys: tuple[str, ...]) -> Iterator[pl.DataFrame]:
 
 
 def _tidied(batch: pl.DataFrame) -> pl.DataFrame:
-    batch = batch.with_columns(pl.col(pl.Categorical, pl.Enum, pl.Null).cast(pl.String))
     text = pl.col(pl.String).str.strip_chars()
-    batch = batch.with_columns(pl.when(text != "").then(text))
-    return batch.filter(~pl.all_horizontal(pl.all().is_null()))
+    return (
+        batch.lazy()
+        .with_columns(pl.col(pl.Categorical, pl.Enum, pl.Null).cast(pl.String))
+        .with_columns(pl.when(text != "").then(text))
+        .filter(~pl.all_horizontal(pl.all().is_null()))
+        .collect()
+    )
 
 
 def _text_batches(path: Path, keys: tuple[str, ...]) -> Iterator[pl.DataFrame]:

@@ -4,6 +4,7 @@ import re
 from datetime import datetime, timedelta
 
 import polars as pl
+import pyarrow as pa
 
 from crossward.errors import InputError
 from crossward.settings import LONGEST_DURATION
@@ -58,12 +59,10 @@ class Clock:
                 bad = numbers["category"].drop_nulls()[0]
                 raise InputError(f"{where} has {bad!r} among its {self.data.time_unit}. Mend it.")
         if isinstance(cells.dtype, pl.Datetime):
-            zoned = cells.dtype.time_zone is not None
-            local = cells.dt.convert_time_zone("UTC") if zoned else cells
-            parts = local.dt.replace_time_zone(None).cast(TIME).to_frame("local")
-            return self._in_utc(
-                parts.with_columns(offset=pl.lit(0 if zoned else None, pl.Int64)), where
-            )
+            if cells.dtype.time_zone is None:
+                return self._from_local(cells.cast(TIME), where)
+            self._require_one_convention(True, where)
+            return cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None).cast(TIME)
         text = as_text(cells).alias("text")
         distinct = text.drop_nulls().unique().sort()
         parts = _parse(distinct, where, self.data.date_order)
@@ -97,38 +96,46 @@ class Clock:
 
     def _in_utc(self, parts: pl.DataFrame, where: str) -> pl.Series:
         local, offset = parts["local"], parts["offset"]
-        shifted = local - (offset * 60_000_000).cast(pl.Duration("us"))
+        if offset.count():
+            self._require_one_convention(True, where)
+        unzoned = self._from_local(
+            pl.select(pl.when(offset.is_null()).then(local)).to_series(), where
+        )
+        return (local - (offset * 60_000_000).cast(pl.Duration("us"))).fill_null(unzoned)
+
+    def _from_local(self, local: pl.Series, where: str) -> pl.Series:
+        if local.count():
+            self._require_one_convention(False, where)
         if not self.data.timezone:
-            for zoned in offset.filter(local.is_not_null()).is_not_null().unique():
-                self._zoned.setdefault(zoned, where)
-            if len(self._zoned) > 1:
-                raise InputError(
-                    f"{self._zoned[True]} has times with a UTC offset, and {self._zoned[False]} has "
-                    "times without. Give the zone of those without in data.timezone, as in "
-                    "`timezone: Europe/London`."
-                )
-            return shifted.fill_null(local)
+            return local
         placed = local.dt.replace_time_zone(
             self.data.timezone, ambiguous="null", non_existent="null"
         )
-        times = shifted.fill_null(placed.dt.convert_time_zone("UTC").dt.replace_time_zone(None))
-        if len(unsure := local.filter(times.is_null()).drop_nulls()):
+        if len(unsure := local.filter(placed.is_null()).drop_nulls()):
             raise InputError(
                 f"{where} has {unsure[0]}, which in {self.data.timezone} is skipped or repeated "
                 "when the clocks change. Write that time with its UTC offset."
             )
-        return times
+        return placed.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+
+    def _require_one_convention(self, zoned: bool, where: str) -> None:
+        self._zoned.setdefault(zoned, where)
+        if len(self._zoned) > 1 and not self.data.timezone:
+            raise InputError(
+                f"{self._zoned[True]} has times with a UTC offset, and {self._zoned[False]} has "
+                "times without. Give the zone of those without in data.timezone, as in "
+                "`timezone: Europe/London`."
+            )
 
 
 def _if_all_plain(cells: pl.Series) -> pl.Series:
-    """The quick way, for a column wholly in one ISO spelling. Any other stays as text."""
-    first = cells.head(1000).drop_nulls().first()
-    match = re.fullmatch(r"\d{4}-\d\d-\d\d([ T])\d\d:\d\d(:\d\d(\.\d+)?)?", str(first))
-    if match is None:
+    """The quick way, for a column wholly of ISO times with no offset. Any other stays as text."""
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d[ T]\d\d:[\d:.]+", str(cells.first(ignore_nulls=True))):
         return cells
-    spelling = f"%Y-%m-%d{match[1]}%H:%M{':%S' * bool(match[2])}{'%.f' * bool(match[3])}"
-    times = cells.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
-    return times if times.null_count() == cells.null_count() else cells
+    try:
+        return pl.Series(cells.to_arrow().cast(pa.timestamp("us")))
+    except pa.ArrowInvalid:
+        return cells
 
 
 def _parse(text: pl.Series, where: str, order: str | None) -> pl.DataFrame:

@@ -1,0 +1,66 @@
+"""The package, installed outside the checkout, runs its demo with no network."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from helpers import ROOT
+
+OFFLINE_DEMO = """
+import sys
+
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        raise SystemExit(f"used the network: {arguments}")
+
+sys.addaudithook(refuse)
+import crossward.cli.main
+
+assert crossward.__file__.startswith(sys.argv.pop(1))
+crossward.cli.main.main()
+"""
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_demo_runs_from_an_installed_copy(tmp_path, origin):
+    def run(*words, **options):
+        return subprocess.run(
+            words, check=True, capture_output=True, text=True, cwd=tmp_path, **options
+        )
+
+    shutil.copytree(ROOT / "src", tmp_path / "copy" / "src")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, tmp_path / "copy")
+    pip, offline = (
+        (sys.executable, "-m", "pip"),
+        ("--no-deps", "--no-index", "--no-build-isolation"),
+    )
+    if origin == "wheel":
+        run(*pip, "wheel", *offline, "./copy")
+        (source,) = tmp_path.glob("*.whl")
+    else:
+        git = ("git", "-C", "copy", "-c", "user.name=test", "-c", "user.email=test@example.org")
+        for words in (["init"], ["add", "."], ["commit", "-m", "Test"]):
+            run(*git, *words)
+        source = f"git+{(tmp_path / 'copy').as_uri()}"
+    run(*pip, "install", *offline, "--target", "site", source)
+    assert (tmp_path / "site" / "bin" / "crossward").exists()
+
+    site = str(tmp_path / "site")
+    done = run(
+        sys.executable,
+        "-c",
+        OFFLINE_DEMO,
+        site,
+        "demo",
+        "--out",
+        "demo",
+        "--subjects",
+        "60",
+        env=os.environ | {"PYTHONPATH": site},
+    )
+    assert "At unseen sites" in done.stdout
+    assert (tmp_path / "demo" / "report.html").exists()
