@@ -12,5 +12,5 @@ data:
 task:
   label: abnormal
 hold_out: site
-signals: {front_end: spectrogram, standardise: true}
+signals: {front_end: spectrogram}
 training: {balance: 1, environment_intercepts: true}  # prevalence runs from 9% to 77%

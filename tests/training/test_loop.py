@@ -31,14 +31,12 @@ class Climb:
         return abs(model.weight.item() - self.best)
 
 
-SETTINGS = TrainingSettings(
-    learning_rate=0.01, ramp_steps=30, check_every=10, patience=2, max_epochs=500
-)
+SETTINGS = TrainingSettings(ramp_steps=30, check_every=10, patience=2, max_epochs=500)
 
 
 def test_training_stops_early_and_keeps_the_best_weights():
     problem = Climb(best=1.0)
-    history = minimise(problem, SETTINGS, lambda share: None)
+    history = minimise(problem, SETTINGS, 0.01, lambda share: None)
     assert problem.model.weight.item() == pytest.approx(1.0, abs=0.06)
     assert len(problem.seen) == history.best_step + 20
     assert history.acted == {"risk": 1.0, "sometimes": 0.5}
@@ -46,7 +44,7 @@ def test_training_stops_early_and_keeps_the_best_weights():
 
 def test_early_stopping_waits_for_the_ramp():
     problem = Climb(best=0.0)
-    assert minimise(problem, SETTINGS, lambda share: None).best_step == 30
+    assert minimise(problem, SETTINGS, 0.01, lambda share: None).best_step == 30
     assert (problem.ramps[14], problem.ramps[29]) == (0.5, 1.0)
 
 
@@ -57,7 +55,7 @@ def test_early_stopping_waits_for_the_ramp():
 def test_a_non_finite_step_stops_before_the_weights_change(fault, what):
     problem = Climb(1.0, fault)
     with pytest.raises(TrainingError, match=f"The {what} became .* at step 7"):
-        minimise(problem, SETTINGS, lambda share: None)
+        minimise(problem, SETTINGS, 0.01, lambda share: None)
     assert problem.model.weight.item() == problem.seen[-1]
 
 

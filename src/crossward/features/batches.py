@@ -18,6 +18,10 @@ from crossward.networks.pretrained import FineTuned
 from crossward.networks.settings import NetworkSettings
 
 
+# The pieces that are read first stay in memory up to this size, which spares small studies the disk.
+KEPT_BYTES = 48 * 2**20
+
+
 class Batches:
     def __init__(self, examples: Examples, features: Features, tokeniser: Tokeniser) -> None:
         self.tokens, self.rows, self._cache = tokeniser(examples), len(examples), examples.cache
@@ -29,29 +33,32 @@ class Batches:
             )
             for modality, table in features.recordings(examples)
         ]
+        self._kept: dict[tuple[int, int], np.ndarray] = {}
+        self._room = KEPT_BYTES
 
     def take(self, rows: Tensor) -> Batch:
-        pieces = {
-            number: found
-            for number, modality in enumerate(self._modalities)
-            if (found := self._pieces(*modality, rows.numpy()))
-        }
-        return Batch(self.tokens.take(rows), pieces)
+        found = {n: self._pieces(n, rows.numpy()) for n in range(len(self._modalities))}
+        return Batch(self.tokens.take(rows), {n: pieces for n, pieces in found.items() if pieces})
 
-    def _pieces(
-        self, modality: AnyModality, table: pl.DataFrame, starts: np.ndarray, rows: np.ndarray
-    ) -> Pieces | None:
+    def _pieces(self, number: int, rows: np.ndarray) -> Pieces | None:
+        modality, table, starts = self._modalities[number]
         counts = starts[rows + 1] - starts[rows]
-        if not counts.any():
+        if not (positions := [p for row in rows for p in range(starts[row], starts[row + 1])]):
             return None
-        table = table[np.concatenate([np.arange(starts[r], starts[r + 1]) for r in rows])]
-        arrays = [modality.pieces(recording, self._cache) for recording in each(table)]
-        lengths = [len(array) for array in arrays]
+        arrays = {p: self._kept[number, p] for p in positions if (number, p) in self._kept}
+        unread = sorted(set(positions) - arrays.keys())
+        for position, recording in zip(unread, each(table[unread]) if unread else (), strict=True):
+            arrays[position] = array = modality.pieces(recording, self._cache)
+            if array.nbytes <= self._room:
+                self._kept[number, position], self._room = array, self._room - array.nbytes
+        lengths = [len(arrays[position]) for position in positions]
         return Pieces(
             modality.form,
             row=torch.from_numpy(np.arange(len(rows)).repeat(counts).repeat(lengths)),
-            age=torch.tensor(table["age"].to_numpy().repeat(lengths), dtype=torch.float32),
-            data=torch.from_numpy(np.concatenate(arrays)),
+            age=torch.tensor(
+                table["age"].to_numpy()[positions].repeat(lengths), dtype=torch.float32
+            ),
+            data=torch.from_numpy(np.concatenate([arrays[position] for position in positions])),
         )
 
 

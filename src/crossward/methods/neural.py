@@ -134,11 +134,20 @@ def _fit(
             )
         problem = OutcomeProblem(network, objective, training, validation, noise, settings.training)
         history = minimise(
-            problem, settings.training, lambda share: job.progress(done + (1 - done) * share)
+            problem,
+            settings.training,
+            _learning_rate(job),
+            lambda share: job.progress(done + (1 - done) * share),
         )
     history.acted = {name: history.acted.get(name, 0.0) for name in objective.penalties}
     job.notes.update(asdict(history), parameters=sum(p.numel() for p in network.parameters()))
     return NeuralPredictor(job.features, tokeniser, network)
+
+
+def _learning_rate(job: Job) -> float:
+    """A wider network needs smaller steps, and so do the encoders of recordings."""
+    usual = 0.32 / job.settings.network.width / (2 if job.features.modalities else 1)
+    return job.settings.training.learning_rate or usual
 
 
 def _pretrain(job: Job, network: Network, task: Any, training: Source, unseen: Source) -> None:
@@ -147,6 +156,7 @@ def _pretrain(job: Job, network: Network, task: Any, training: Source, unseen: S
     history = minimise(
         problem,
         job.settings.training.model_copy(update=limits),
+        _learning_rate(job),
         lambda share: job.progress(share / 2),
     )
     job.notes["pretraining"] = {

@@ -44,7 +44,10 @@ class History:
 
 
 def minimise(
-    problem: Problem, settings: TrainingSettings, progress: Callable[[float], None]
+    problem: Problem,
+    settings: TrainingSettings,
+    learning_rate: float,
+    progress: Callable[[float], None],
 ) -> History:
     """Train `problem.model` in place, and leave it at its best averaged weights."""
     model = problem.model
@@ -67,7 +70,7 @@ def minimise(
     model.train()
     for step, rows in zip(range(1, steps + 1), _batches(problem, batches_an_epoch), strict=False):
         for group in optimiser.param_groups:
-            group["lr"] = group["pace"] * settings.learning_rate * min(1, step / WARM_UP_STEPS)
+            group["lr"] = group["pace"] * learning_rate * min(1, step / WARM_UP_STEPS)
         optimiser.zero_grad()
         loss, parts = problem.loss(rows, min(1.0, step / max(ramp_steps, 1)))
         _require_finite(float(loss.detach()), "loss", step)
@@ -76,7 +79,7 @@ def minimise(
             float(nn.utils.clip_grad_norm_(weights, LARGEST_GRADIENT)), "gradient", step
         )
         optimiser.step()
-        _update_average(averaged, model, min(settings.average, step / (step + 9)))
+        _update_average(averaged, model, min(settings.average, step / (step + 2)))
         for name, value in parts.items():
             terms[name].append(float(value.detach()))
             acted[name] += 1

@@ -7,14 +7,14 @@ from crossward.settings import Settings
 
 class TrainingSettings(Settings):
     batch_size: int = Field(512, ge=2, le=65536)
-    learning_rate: float = Field(5e-3, gt=0)
+    learning_rate: float | None = Field(None, gt=0)  # by default it falls with the width
     weight_decay: float = Field(0.01, ge=0)
     max_epochs: int = Field(150, ge=1)
     max_steps: int = Field(3000, ge=1)
     ramp_steps: int = Field(100, ge=0)
     check_every: int = Field(25, ge=1)
     patience: int = Field(6, ge=1)
-    average: float = Field(0.98, ge=0, lt=1)
+    average: float = Field(0.995, ge=0, lt=1)
     group_lasso: float = Field(0.2, ge=0)
     jitter: float = Field(0.5, ge=0)
     drop_modalities: float = Field(0.2, ge=0, lt=1)
