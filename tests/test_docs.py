@@ -5,15 +5,22 @@ import runpy
 import shlex
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
+import torch
 import yaml
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from torch.nn.functional import cross_entropy
 from typer.testing import CliRunner
 
 import crossward
 from crossward.api import prepare
 from crossward.cli.main import app
+from crossward.methods import practice_invariant
 from crossward.methods.settings import MethodSettings
+from crossward.objectives.outputs import Outputs
 from helpers import ROOT, cohort_of, variant
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -106,6 +113,38 @@ def test_the_defaults_shown_are_the_defaults(page):
     assert (
         MethodSettings.model_validate(yaml.safe_load(block)).model_dump()
         == MethodSettings().model_dump()
+    )
+
+
+def test_the_recipe_gives_the_papers_objective(simulated):
+    block = re.search(
+        r"```yaml\n(objective:.*?)```", (ROOT / "docs" / "paper.md").read_text(), re.S
+    )[1]
+    settings = MethodSettings.model_validate(yaml.safe_load(block) | {"network": {"embedding": 4}})
+    objective = practice_invariant.objective(SimpleNamespace(settings=settings, environments=3))
+    torch.manual_seed(0)
+    h, environment = torch.randn(300, 4, dtype=torch.float64), torch.arange(300) % 4 % 3
+    batch = Outputs(h, h[:, 0], (h[:, 0] + torch.randn(300) > 1).double(), environment)
+    (_, adversary), (_, invariant_risk) = objective.penalties.values()
+    rows = [environment == e for e in range(3)]
+
+    w = [
+        LogisticRegression(
+            C=1 / (settings.objective.ridge * int(r.sum())), fit_intercept=False, tol=1e-10
+        )
+        .fit(h[r], batch.label[r])
+        .coef_
+        for r in rows
+    ]
+    g = adversary.double().eval().classifier.layers
+    assert objective.risk(batch) == pytest.approx(
+        sum(log_loss(batch.label[r], h[r, 0].sigmoid()) for r in rows)
+    )
+    assert invariant_risk(batch) == pytest.approx(
+        sum(((a - b) ** 2).sum() for a in w for b in w), rel=1e-4
+    )
+    assert -adversary(batch) == pytest.approx(
+        sum(cross_entropy(g(h[r]), environment[r]) for r in rows)
     )
 
 

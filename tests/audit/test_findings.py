@@ -78,3 +78,16 @@ def test_duplicate_recordings_and_small_sites(tmp_path):
 def test_check_needs_no_task(tmp_path):
     checked = crossward.check(write_study(tmp_path, "subject_id\n1\n2\n"))
     assert (checked.candidates, checked.flow) == (2, [])
+
+
+def test_cells_that_are_not_numbers_are_counted(simulated, tmp_path):
+    def with_units(events):
+        text = pl.col("value").cast(pl.String)
+        return events.with_columns(
+            value=pl.when(THIRD, code="temperature").then(text + " C").otherwise(text)
+        )
+
+    (found,) = crossward.check(variant(simulated, tmp_path, events=with_units)).findings[
+        "Cells that are not numbers"
+    ]
+    assert "cells of 'temperature' hold digits" in found

@@ -78,6 +78,8 @@ def test_an_unreadable_file_is_named_with_a_count_of_the_others(tmp_path):
         )
     with pytest.raises(InputError, match="'video', but must be signal, image or text"):
         recordings(tmp_path, ramp(1) | {"kind": "video"})
+    with pytest.raises(InputError, match="'note', but must be"):
+        recordings(tmp_path, {"time": [at(1)], "kind": "note", "text": "seen"})
     with pytest.raises(InputError, match="limit of 1,000,000 characters"):
         recordings(tmp_path, {"time": [at(1)], "text": ["word " * 200_001]})
 

@@ -239,3 +239,9 @@ def test_a_calendar_hold_out_trains_on_the_past_only(simulated, tmp_path):
         assert not set(seen["subject"]) & set(external["subject"])
     results = crossward.run(study, tmp_path / "out", methods=["logistic"])
     assert results["scores"]["logistic"]["external"]["sites"] == ["2020", "2021", "2022"]
+
+
+def test_a_few_test_subjects_give_a_wide_interval(tmp_path):
+    results = run_table(tmp_path, table_of({"only": 120}), hold_out="none", methods=["logistic"])
+    auroc = results["scores"]["logistic"]["internal"]["auroc"]
+    assert auroc["high"] - auroc["low"] > 0.3

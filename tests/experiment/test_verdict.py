@@ -45,9 +45,8 @@ def test_the_verdict_can_say_that_the_method_did_not_help(finished, gain, words)
     assert "“Logistic regression” scored highest" in found["headline"]
 
 
-@pytest.mark.parametrize(("low", "words"), [(0.49, "coin toss"), (None, "too few outcomes")])
-def test_the_headline_crowns_no_winner_without_evidence(finished, low, words):
+def test_the_headline_crowns_no_winner_without_evidence(finished):
     results = json.loads((finished / "results.json").read_text())
     for found in results["scores"].values():
-        found["external"]["auroc"]["low"] = low
-    assert words in verdict(results)["headline"]
+        found["external"]["auroc"]["low"] = 0.49
+    assert "coin toss" in verdict(results)["headline"]

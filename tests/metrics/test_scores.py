@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
+from scipy.stats import norm
 from sklearn import metrics
 from sklearn.calibration import calibration_curve as sklearn_curve
 from sklearn.linear_model import LogisticRegression
 
-from crossward.metrics.bootstrap import interval, resample_scores
+from crossward.metrics.bootstrap import interval, resample_scores, small_sample_interval
 from crossward.metrics.calibration import calibration_curve, fit_calibration
 from crossward.metrics.scores import Scorer, ece_floor, score
 
@@ -95,3 +96,12 @@ def test_no_point_of_a_calibration_curve_rests_on_a_few_outcomes():
     label[[150, 450, 700, 850, 910, 920, 990]] = 1
     (point,) = calibration_curve(label, np.linspace(0, 0.02, 1000))
     assert (point["predicted"], point["observed"]) == pytest.approx((0.01, 0.007))
+
+
+def test_the_small_sample_interval_covers_with_a_handful_of_outcomes():
+    random, label = np.random.default_rng(0), np.array([1] * 5 + [0] * 25)
+    truth = norm.cdf(1.8 / 2**0.5)
+    aurocs = [score(label, random.normal(size=30) + 1.8 * label)["auroc"] for _ in range(400)]
+    intervals = np.array([small_sample_interval(auroc, 5, 25) for auroc in aurocs])
+    assert ((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])).mean() > 0.94
+    assert 0.6 < small_sample_interval(1.0, 5, 25)[0] < 0.85

@@ -24,7 +24,7 @@ def times(*cells, **settings):
 def test_numbers_as_people_type_them():
     cells = ("> 89", "<0.01", "inf", "-1.5e2", "1 200", "45%", "−3", ".5", "NA", "see note")
     assert numbers(*cells) == [89, 0.01, None, -150, 1200, 45, -3, 0.5, None, None]
-    assert numbers("1.5", "2,5") == [1.5, 2.5]
+    assert numbers("1.5", "2,5", "７０．５", "10²") == [1.5, 2.5, 70.5, None]
 
 
 @given(

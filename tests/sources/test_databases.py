@@ -235,3 +235,29 @@ def test_only_keeps_the_named_codes_and_the_outcomes(simulated, tmp_path):
     ).cohort.examples
     assert {"heart_rate", "ORDER//ecg"} <= set(examples.inputs["code"])
     assert not {"c_reactive_protein", "ORDER//ct_head"} & set(examples.inputs["code"])
+
+
+def test_ids_and_offsets_as_pandas_and_r_write_them(tmp_path):
+    patient = "patientunitstayid,uniquepid,hospitalid,unitdischargeoffset\n7,p,5,2e+05\n"
+    lab = "patientunitstayid,labresultoffset,labname,labresult\n7.0,60.0,CREATININE,1\n"
+    study = database(tmp_path, "eicu", patient=patient, lab=lab)
+    assert events_of(study) == [(datetime(1970, 1, 1, 1), "creatinine", 1, None)]
+    with pytest.raises(InputError, match="'labresultoffset', has '1.000'"):
+        records_of(database(tmp_path, "eicu", lab=lab.replace("60.0", "1.000")))
+
+
+def test_a_fhir_patient_with_no_details_is_alive(tmp_path):
+    period = {"start": "2024-03-14T09:00:00Z", "end": "2024-03-20T09:00:00Z"}
+    stay = {
+        "resourceType": "Encounter",
+        "id": "e",
+        "class": {"code": "IMP"},
+        "period": period,
+        "subject": {"reference": "Patient/p"},
+    }
+    (tmp_path / "all.ndjson").write_text(
+        "\n".join(map(json.dumps, [{"resourceType": "Patient", "id": "p"}, stay]))
+    )
+    assert outcomes_of(
+        database(tmp_path, "fhir", task={"kind": "mortality", "predict_at": "24h"})
+    ) == [0]

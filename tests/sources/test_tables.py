@@ -2,8 +2,11 @@ import gzip
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from crossward import InputError
+from crossward.sources.files import read_table
 from helpers import at, records_of, write_study
 
 STAYS = "subject_id,site,start,age\n007,Zürich,2024-03-14 08:00,61.5\nA-12,North,2024-03-14 08:00,> 89\n-9223372036854775807,North,2024-03-14 08:00,\n"
@@ -137,3 +140,10 @@ def test_counted_times_need_a_stay(tmp_path):
     stays, events = "subject_id,stay_id\n1,a\n1,b\n", "subject_id,time,code\n1,5,hr\n"
     with pytest.raises(InputError, match="no stay_id"):
         records_of(write_study(tmp_path, stays, events, {"time_unit": "hours"}))
+
+
+@given(st.text("µ−°éü≥½ßñ", min_size=1), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_any_text_survives_its_encoding(tmp_path_factory, text, encoding):
+    path = tmp_path_factory.mktemp("text") / "x.csv"
+    path.write_bytes(f"id,unit\n1,µmol/L\n2,{text}\n".encode(encoding))
+    assert read_table(path, "id")["unit"].to_list() == ["µmol/L", text]

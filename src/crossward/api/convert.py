@@ -19,12 +19,7 @@ def convert(study: StudyLike, out: str | Path, *, predictions: str | Path | None
     """
     study, folder = as_study(study), OutputFolder(Path(out), FILES)
     folder.require_free()
-    if any(
-        source.path.resolve().is_relative_to(folder.path.resolve() / name)
-        or (source.format == "meds" and source.path.resolve() == folder.path.resolve())
-        for source in study.data
-        for name in FILES
-    ):
+    if any(s.format == "meds" and s.path.resolve() == folder.path.resolve() for s in study.data):
         raise InputError(
             f"{out} holds the study's own data, so it will not be replaced. Choose another --out."
         )

@@ -21,12 +21,14 @@ def findings(cohort: Cohort, sources: Sequence[Records]) -> dict[str, list[str]]
     examples = cohort.examples
     found = {
         "Possible leaks": [
-            f"{code.removeprefix(STATIC_PREFIX)!r} alone has an AUROC of {auroc:.2f}. Make sure that it is known by the prediction time."
+            f"{code.removeprefix(STATIC_PREFIX)!r} alone has an AUROC of {auroc:.2f}. "
+            "Make sure that it is known by the prediction time."
             for code, auroc in likely_leaks(examples, SUSPECT_AUROC).items()
         ],
         "Inputs that are never known in time": list(_late_codes(cohort, sources)),
         "Codes that other sites lack": list(codes_that_sites_lack(examples)),
         "Habits that tell the sites apart": list(telling_habits(examples)),
+        "Cells that are not numbers": list(_unread_numbers(cohort)),
         "Duplicates": list(_duplicates(cohort, sources)),
         "Small sites": list(_small_sites(cohort)),
     }
@@ -58,6 +60,31 @@ def _late_codes(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
         )
 
 
+def _unread_numbers(cohort: Cohort) -> Iterator[str]:
+    """Such as `98.6 F`, `(2.5)` or `120/80`, in a variable that is otherwise or mostly numbers."""
+    inputs, value, category = cohort.examples.inputs, pl.col("value"), pl.col("category")
+    unread = value.is_null() & category.str.contains(r"^(\D*\d+[.,/]\d|\d+\s*\D)")
+    suspects = inputs.filter(category.is_not_null()).filter(unread)["code"].unique()
+    counts = (
+        inputs.filter(pl.col("code").is_in(suspects.implode()))
+        .with_columns(subject=pl.lit(cohort.examples.rows["subject"]).gather(pl.col("row")))
+        .group_by("code")
+        .agg(
+            cells=unread.sum(),
+            numeric=(value.is_not_null() & category.is_null()).any(),
+            kinds=category.filter(unread).n_unique(),
+            subjects=pl.col("subject").n_unique(),
+        )
+        .filter(pl.col("numeric") | (pl.col("kinds") >= SMALL), pl.col("subjects") >= FEW)
+        .sort("cells", "code", descending=[True, False])
+    )
+    for code, cells in counts.select("code", "cells").iter_rows():
+        yield (
+            f"{_count(cells)} cells of {code.removeprefix(STATIC_PREFIX)!r} hold digits but are not "
+            "plain numbers, so they count as categories. If they are measurements, export only the number."
+        )
+
+
 def _duplicates(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
     inputs, recordings = cohort.examples.inputs, cohort.examples.recordings
     same = pl.all_horizontal(
@@ -79,7 +106,10 @@ def _duplicates(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
     if moved := sum(
         step.excluded for step in cohort.flow if step.reason.startswith("Subject's first")
     ):
-        yield f"{_count(moved)} stays belong to subjects who were first seen at another site, and are left out."
+        yield (
+            f"{_count(moved)} stays belong to subjects who were first "
+            "seen at another site, and are left out."
+        )
     ids = pl.concat(records.stays["subject_id"].unique() for records in sources)
     if reused := ids.filter(ids.is_duplicated()).n_unique():
         yield f"{_count(reused)} ids appear in more than one source. They are taken to be different people."

@@ -45,7 +45,8 @@ def codes_that_sites_lack(examples: Examples) -> Iterator[str]:
         if len(alone := common.filter("alone", fold=site)["code"]):
             known = own.filter(~pl.col("alone"))["events"].sum() / own["events"].sum()  # type: ignore[operator]
             yield (
-                f"The other sites know {known:.0%} of the events at {site!r}. Only it has {quoted(alone, 5)}. "
+                f"The other sites know {known:.0%} of the events at "
+                f"{site!r}. Only it has {quoted(alone, 5)}. "
                 "If they have other names elsewhere, map them in data.codes."
             )
         if len(

@@ -8,27 +8,27 @@ import polars as pl
 
 INPUT_SCHEMA = pl.Schema(
     {
-        "row": pl.UInt32,
-        "code": pl.String,
-        "hours": pl.Float64,
-        "value": pl.Float64,
-        "category": pl.String,
+        "row": pl.UInt32(),
+        "code": pl.String(),
+        "hours": pl.Float64(),
+        "value": pl.Float64(),
+        "category": pl.String(),
     }
 )
 RECORDING_SCHEMA = pl.Schema(
     {
-        "row": pl.UInt32,
-        "modality": pl.String,
-        "hours": pl.Float64,
-        "digest": pl.String,
+        "row": pl.UInt32(),
+        "modality": pl.String(),
+        "hours": pl.Float64(),
+        "digest": pl.String(),
         "has_channels": pl.List(pl.String),
-        "has_rate": pl.Float64,
+        "has_rate": pl.Float64(),
         # With the digest, the fields of a Recording.
-        "kind": pl.String,
-        "path": pl.String,
-        "text": pl.String,
+        "kind": pl.String(),
+        "path": pl.String(),
+        "text": pl.String(),
         "channels": pl.List(pl.String),
-        "rate": pl.Float64,
+        "rate": pl.Float64(),
         "span": pl.List(pl.Float64),
     }
 )

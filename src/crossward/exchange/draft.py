@@ -22,8 +22,14 @@ from crossward.sources.records import Records
 from crossward.sources.settings import STAY_COLUMNS, DataSettings
 
 # Only a name that says "known on arrival" makes a feature. Any other column is the user's call.
-KNOWN_ON_ARRIVAL = "age age_at_admission sex gender height weight bmi admission_type admission_location admission_source admitted_from".split()
-SOUNDS_LATE = r"death|died|dead|dod|mortal|expire|surviv|outcome|label|target|readmi|discharg|disch|length|los$|_end$|onset|status|true_risk|^y$"
+KNOWN_ON_ARRIVAL = (
+    "age age_at_admission sex gender height weight bmi admission_type "
+    "admission_location admission_source admitted_from"
+).split()
+SOUNDS_LATE = (
+    r"death|died|dead|dod|mortal|expire|surviv|outcome|label|target|readmi|discharg|"
+    r"disch|length|los$|_end$|onset|status|true_risk|^y$"
+)
 OUTCOME_NAMES = r"death|died|dead|mortal|outcome|label|target|readmi|^y$"
 SEPSIS = {"kind": "deterioration", "events": ["sepsis_onset"], "predict_at": "12h", "gap": "6h"}
 # What a reader may need to be told, and a value to try so that the rest can be drafted.
@@ -104,7 +110,8 @@ class _Draft:
             *self._static(),
             *self._task(),
             _comment(
-                "DECIDE: who belongs in the study? For example:\ninclude: {adult: {where: age >= 18, if_unknown: exclude}}"
+                "DECIDE: who belongs in the study? For example:\ninclude: "
+                "{adult: {where: age >= 18, if_unknown: exclude}}"
             ),
             *self._hold_out(),
         ]
@@ -116,17 +123,20 @@ class _Draft:
             notes.append("DECIDE: `columns` was guessed from the names. Check it.")
         if any("wide" in entry for entry in self.layout.get("events", [])):
             notes.append(
-                "DECIDE: every column of a `wide` table is an input. List under `ignore` any that was filled in later."
+                "DECIDE: every column of a `wide` table is an input. List "
+                "under `ignore` any that was filled in later."
             )
         if self.unread:
             notes.append(f"DECIDE: these files are not read: {', '.join(self.unread)}")
         if self.format in ("mimic4", "eicu", "omop", "meds"):
             notes.append(
-                f"DECIDE: is a stay the time in hospital or in the ICU?\nstay: {self.sources[0].data.stay or 'hospital'}"
+                "DECIDE: is a stay the time in hospital or in the ICU?\nstay: "
+                f"{self.sources[0].data.stay or 'hospital'}"
             )
         if self.format in ("mimic4", "eicu"):
             notes.append(
-                "To fit a full database on a laptop, read only the common vital signs and tests:\nonly: dictionary"
+                "To fit a full database on a laptop, read only the common "
+                "vital signs and tests:\nonly: dictionary"
             )
         return [_comment(note, 2) for note in notes]
 
@@ -149,7 +159,8 @@ class _Draft:
         if others := [name for name in names if name not in late + safe]:
             lines.append(
                 _comment(
-                    f"DECIDE: add one of these only if it is known by the prediction time: {', '.join(others)}",
+                    "DECIDE: add one of these only if it is known by the "
+                    f"prediction time: {', '.join(others)}",
                     2,
                 )
             )
@@ -180,7 +191,8 @@ class _Draft:
         if sites < 2:
             return [
                 _comment(
-                    "DECIDE: there is one site. Hold out a unit, a pathway or `year` to test at an unseen one."
+                    "DECIDE: there is one site. Hold out a unit, a pathway "
+                    "or `year` to test at an unseen one."
                 ),
                 "hold_out: none",
             ]
@@ -188,7 +200,8 @@ class _Draft:
         if sites == 2:
             lines.append(
                 _comment(
-                    "DECIDE: one site is left to train on. Name its units or years as environments:\nenvironment: unit"
+                    "DECIDE: one site is left to train on. Name its units or "
+                    "years as environments:\nenvironment: unit"
                 )
             )
         return lines

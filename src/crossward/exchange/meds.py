@@ -217,7 +217,12 @@ class MedsWriter:
                 )
             )
 
-        data = {"format": "meds", "path": ".", "static": names("static"), "billing_codes": []}
+        data: dict[str, object] = {
+            "format": "meds",
+            "path": ".",
+            "static": names("static"),
+            "billing_codes": [],
+        }
         used = {
             *renamed.values(),
             *(code for records in self.sources for code in records.codes["code"]),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from crossward.metrics.bootstrap import RESAMPLES, interval, resample_scores
+from crossward.metrics.bootstrap import RESAMPLES, interval, resample_scores, small_sample_interval
 from crossward.metrics.calibration import calibration_curve
 from crossward.metrics.scores import SCORES, ece_floor
 from crossward.settings import FEW, SMALL
@@ -89,6 +89,9 @@ class Scores:
                 floor = np.mean([self.floors[method, split, s] for s in self._defined(split)])
                 extra = {"ece_floor": float(floor), "sites": self._defined(split)}
                 described[split] = _describe(mean, self._is_precise(split)) | extra
+                _widen(
+                    described[split]["auroc"], [self.rows[split, s] for s in self._defined(split)]
+                )
         if means["internal"] is not None and means["external"] is not None:
             precise = all(map(self._is_precise, SPLITS))
             described["loss"] = _describe(means["internal"] - means["external"], precise)
@@ -104,8 +107,13 @@ class Scores:
         # Several fits score the same patients, who must count once in a curve's intervals.
         first = own.filter(seed=own["seed"][0], held_out=own["held_out"][0])
         enough = rarer_class(first) >= FEW
-        return _describe(self.replicates[key], enough) | {
-            "ece_floor": self.floors[key],
+        # On a handful of patients, a score gives away their risks and outcomes.
+        shown = 1.0 if first["subject"].n_unique() >= FEW else np.nan
+        described = _describe(shown * self.replicates[key], enough)
+        if enough:
+            _widen(described["auroc"], [first])
+        return described | {
+            "ece_floor": shown * self.floors[key],
             "calibration": calibration_curve(first["label"].to_numpy(), first["risk"].to_numpy())
             if enough
             else [],
@@ -121,3 +129,14 @@ def _describe(replicates: np.ndarray, with_interval: bool) -> dict[str, Any]:
         spread = float(by_seed[:, 0].std(ddof=1)) if len(by_seed) > 1 else None
         described[name] = estimate | {"by_seed": by_seed[:, 0].tolist(), "seed_sd": spread}
     return described
+
+
+def _widen(auroc: dict[str, Any], sites: list[pl.DataFrame]) -> None:
+    """With few outcomes the bootstrap is too narrow, and has no width at all at an AUROC of 1."""
+    counts = [
+        sum(rows.filter(label=label)["subject"].n_unique() for rows in sites) for label in (1, 0)
+    ]
+    if min(counts) < SMALL:
+        ends = [*small_sample_interval(auroc["value"], *counts), auroc["low"], auroc["high"]]
+        ends = [end for end in ends if end is not None]
+        auroc["low"], auroc["high"] = min(ends), max(ends)

@@ -72,10 +72,7 @@ def _headline(results: Results, split: str) -> str:
     aurocs = {method: found[split]["auroc"]["value"] for method, found in results["scores"].items()}
     best, *others = sorted(aurocs, key=lambda method: -aurocs[method])
     where = "At unseen sites" if split == "external" else "At the sites that it was trained on"
-    low = results["scores"][best][split]["auroc"]["low"]
-    if low is None:
-        return f"{where}, there are too few outcomes to say how good any method is."
-    if low <= 0.5:
+    if results["scores"][best][split]["auroc"]["low"] <= 0.5:
         return f"{where}, no method is clearly better than a coin toss."
     if not others:
         return f"{where}, {_name(best)} scored an AUROC of {aurocs[best]:.3f}."

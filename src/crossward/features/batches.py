@@ -17,7 +17,6 @@ from crossward.networks.batch import Batch, Pieces
 from crossward.networks.pretrained import FineTuned
 from crossward.networks.settings import NetworkSettings
 
-
 # The pieces that are read first stay in memory up to this size, which spares small studies the disk.
 KEPT_BYTES = 48 * 2**20
 

@@ -47,3 +47,14 @@ def interval(replicates: np.ndarray) -> dict[str, float]:
     """The estimate and its 95% percentile interval, from one row of `resample_scores`."""
     low, high = np.quantile(replicates[1:], [0.025, 0.975])
     return {"value": float(replicates[0]), "low": float(low), "high": float(high)}
+
+
+def small_sample_interval(auroc: float, positives: int, negatives: int) -> tuple[float, float]:
+    """Newcombe's 95% score interval for an AUROC, for when too few subjects can be resampled."""
+    candidates = np.linspace(0, 1, 10_001)
+    pairs = (1 - candidates) / (2 - candidates) + candidates / (1 + candidates)
+    variance = candidates * (1 - candidates) * (1 + ((positives + negatives) / 2 - 1) * pairs)
+    plausible = candidates[
+        np.abs(candidates - auroc) <= 1.96 * np.sqrt(variance / (positives * negatives))
+    ]
+    return float(plausible.min(initial=auroc)), float(plausible.max(initial=auroc))

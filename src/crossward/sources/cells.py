@@ -44,6 +44,8 @@ def as_ids(cells: pl.Series, where: str) -> pl.Series:
         rounded, cells = cells.filter(cells.fill_nan(None).abs() >= exact_below), as_text(cells)
     else:
         cells = cells.cast(pl.String)
+        if cells.str.contains(r"^-?\d+\.0$").all():  # how pandas saves integers that have blanks
+            cells = cells.str.strip_suffix(".0")
         distinct = cells.unique().sort()
         rounded = distinct.filter(distinct.str.contains(r"^-?\d[.,]\d+[eE]\+\d+$"))
     if len(rounded):
@@ -86,7 +88,15 @@ def read_values(cells: pl.Series, where: str, decimal: str | None = None) -> pl.
 
 
 def _read_each(text: pl.Series, where: str, decimal: str | None) -> pl.DataFrame:
-    bare = pl.col("text").str.replace(_BOUND, "").str.replace("−", "-").str.replace(r"\s*%$", "")
+    bare = (
+        pl.col("text")
+        .str.replace(_BOUND, "")
+        .str.normalize("NFKC")
+        .str.replace("−", "-")
+        .str.replace(r"\s*%$", "")
+    )
+    # Only wide digits and spaces are meant here: 10² must not become 102.
+    bare = pl.when(~pl.col("text").str.contains(r"\p{No}")).then(bare).otherwise(pl.lit(""))
     digits = pl.col("digits")
     distinct = (
         text.unique()
@@ -116,7 +126,7 @@ def _read_each(text: pl.Series, where: str, decimal: str | None) -> pl.DataFrame
     read = distinct.select(
         "text",
         value=pl.when(number.is_finite()).then(number),
-        category=pl.when(~plain).then(pl.col("text").str.to_lowercase()),
+        category=pl.when(~plain).then(pl.col("text").str.normalize("NFC").str.to_lowercase()),
     )
     return text.to_frame().join(read, on="text", how="left", maintain_order="left").drop("text")
 

@@ -21,10 +21,14 @@ def units() -> dict[str, str]:
 @cache
 def names(system: str) -> dict[str, str]:
     """Our name for each code of `system`: loinc, omop, mimic or eicu."""
-    return {code: entry["name"] for entry in _entries() for code in entry[system].split("|")}
+    return {
+        code.lower(): entry["name"] for entry in _entries() for code in entry[system].split("|")
+    }
 
 
 def named(code: pl.Expr, system: str, prefix: str) -> pl.Expr:
     """Our name where the dictionary has one, and otherwise `prefix//code`."""
     code = code.cast(pl.String)
-    return code.replace_strict(names(system), default=f"{prefix}//" + code, return_dtype=pl.String)
+    return code.str.to_lowercase().replace_strict(
+        names(system), default=f"{prefix}//" + code, return_dtype=pl.String
+    )

@@ -1,7 +1,7 @@
 """Events, read in batches so that only those a study can use are ever held."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 
 EVENT_SCHEMA = pl.Schema(
     {
-        "subject": pl.UInt32,
-        "stay": pl.UInt32,
+        "subject": pl.UInt32(),
+        "stay": pl.UInt32(),
         "time": TIME,
-        "value": pl.Float64,
-        "category": pl.String,
+        "value": pl.Float64(),
+        "category": pl.String(),
         "code": pl.Categorical(),
         "unit": pl.Categorical(),
     }
@@ -42,7 +42,10 @@ class Reach:
 
 
 def read_events(
-    tables: dict[str, Iterable[pl.DataFrame]], stays: pl.DataFrame, columns: Columns, reach: Reach
+    tables: Mapping[str, Iterable[pl.DataFrame]],
+    stays: pl.DataFrame,
+    columns: Columns,
+    reach: Reach,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The events within reach, and for every code its rows and at least how many subjects have it."""
     data, (names, units) = columns.data, code_map(columns.data)
@@ -87,7 +90,9 @@ def read_events(
         owners.finish()
     if unused := sorted(names.keys() - mapped):
         log.warning(f"data.codes: {len(unused):,} codes match no event, such as {unused[0]!r}.")
-    empty = pl.DataFrame(schema={"code": pl.Categorical, "rows": pl.UInt32, "subjects": pl.UInt32})
+    empty = pl.DataFrame(
+        schema={"code": pl.Categorical, "rows": pl.UInt32(), "subjects": pl.UInt32}
+    )
     totals = pl.concat([empty, *counts]).group_by(pl.col("code").cast(pl.String))
     return pl.concat(kept), totals.agg(pl.sum("rows"), pl.max("subjects")).sort("code")
 

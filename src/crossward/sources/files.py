@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -26,6 +27,12 @@ UNREADABLE = (
     *(OSError, UnicodeError, csv.Error),
     *(pa.ArrowException, pl.exceptions.PolarsError, fastexcel.FastExcelError),
 )
+
+
+def decoded(raw: bytes) -> charset_normalizer.CharsetMatch | None:
+    """In the first encoding that fits. The library's own favourite can garble valid UTF-8."""
+    fits = charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=math.inf)
+    return min(fits, key=lambda fit: ENCODINGS.index(fit.encoding), default=None)
 
 
 def table_name(path: Path) -> str | None:
@@ -102,8 +109,7 @@ def _text_batches(path: Path, keys: tuple[str, ...]) -> Iterator[pl.DataFrame]:
         head = stream.read(BATCH_BYTES // 4)
     if len(head) == BATCH_BYTES // 4:  # end on a whole character
         head = head[: (head.rfind(b"\n") + 1) // 2 * 2]
-    text = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1).best()
-    if text is None:
+    if (text := decoded(head)) is None:
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8, or as Parquet.")
     lines = zip(range(HEADER_WITHIN_LINES), io.StringIO(str(text), newline=None), strict=False)
     rows = [

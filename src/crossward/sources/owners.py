@@ -69,9 +69,10 @@ class Owners:
 
     def finish(self) -> None:
         """In a database, people with no stay are normal. In a user's extract they hint at a fault."""
-        if not self._strays or self.columns.data.format != "tables":
+        is_extract = self.columns.data.format == "tables"
+        if not self._strays or (self._placed and not is_extract):
             return
-        if not self._placed:
+        if not self._placed and is_extract:
             raise InputError(
                 f"No row of {self.where} belongs to a stay in {self.columns.where}: its ids look like "
                 f"{self._example[0]!r}, and the stays' like {self._example[1]!r}. "

@@ -15,12 +15,12 @@ from crossward.sources.settings import RECORDING_COLUMNS, RecordingFile
 
 KINDS = ("signal", "image", "text")
 SCHEMA = {
-    "modality": pl.String,
-    "kind": pl.String,
-    "path": pl.String,
-    "text": pl.String,
+    "modality": pl.String(),
+    "kind": pl.String(),
+    "path": pl.String(),
+    "text": pl.String(),
     "channels": pl.List(pl.String),
-    "rate": pl.Float64,
+    "rate": pl.Float64(),
 }
 
 
@@ -49,7 +49,7 @@ def read_recording_table(path: Path, file: RecordingFile, mapping: dict[str, str
         modality=pl.coalesce(pl.lit(file.name), text("modality").str.to_lowercase(), kind),
         kind=kind,
         path=pl.when(absolute).then(written).otherwise(f"{path.parent}/" + written),
-        text=pl.when(kind == "text").then(text("text")),
+        text=pl.when(~kind.is_in(KINDS[:2])).then(text("text")),
         channels=text("channels")
         .str.extract_all(r"[^,;|]+")
         .fill_null(pl.lit(list(file.channels), pl.List(pl.String))),

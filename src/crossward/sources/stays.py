@@ -47,7 +47,7 @@ def read_stays(columns: Columns) -> pl.DataFrame:
 
 def groups(columns: Columns, name: str, key: str) -> pl.Series:
     """A column as names of groups. Spellings that differ only in letter case are one group."""
-    text = pl.col("text")
+    text = pl.col("text").str.normalize("NFC")
     spelling = text.min().over(text.str.to_lowercase())
     return as_text(columns.cells(name, key)).to_frame("text").select(spelling).to_series()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from crossward.errors import InputError, quoted
-from crossward.sources.cells import as_ids, as_text
+from crossward.sources.cells import NO_NUMBER, as_ids, as_text, without_sentinels
 from crossward.sources.files import read_batches, table_name
 
 DEPTH = 3
@@ -74,6 +74,23 @@ class Database:
 
 
 def _text(cells: pl.Series, path: Path) -> pl.Series:
-    if cells.name.endswith("id") and cells.dtype.is_float():
-        return as_ids(cells, f"{path}, column {cells.name!r},")
+    where = f"{path}, column {cells.name!r},"
+    if cells.name.endswith(("itemid", "concept_id", "offset")):
+        return _whole_numbers(as_text(cells) if cells.dtype != pl.String else cells, where)
+    if cells.name.endswith("id"):
+        return as_ids(cells, where)
     return cells if cells.dtype == pl.String else as_text(cells)
+
+
+def _whole_numbers(text: pl.Series, where: str) -> pl.Series:
+    """Written plainly, as they are looked up. R writes 100000 as 1e+05, and pandas as 100000.0."""
+    if text.cast(pl.Int64, strict=False).null_count() == text.null_count():
+        return text
+    text = without_sentinels(text, NO_NUMBER)
+    number = text.cast(pl.Float64, strict=False)
+    whole = (number == number.round()) & ~text.str.contains(r"\.\d{3}$")
+    if len(others := text.filter(~whole.fill_null(False)).drop_nulls()):
+        raise InputError(
+            f"{where} has {others[0]!r}, but must hold plain whole numbers. Export it again."
+        )
+    return number.cast(pl.Int64).cast(pl.String)

@@ -28,7 +28,10 @@ PATIENT = {
 AT_THE_UNIT = ("height", "weight", "unit", "admission_diagnosis")
 LATE = ("discharge_year", "discharge_location", "unit_discharge_status", "hospital_end", "order")
 VITALS = {
-    "vitalperiodic": "temperature sao2 heartrate respiration cvp etco2 systemicsystolic systemicdiastolic systemicmean icp",
+    "vitalperiodic": (
+        "temperature sao2 heartrate respiration cvp etco2 systemicsystolic "
+        "systemicdiastolic systemicmean icp"
+    ),
     "vitalaperiodic": "noninvasivesystolic noninvasivediastolic noninvasivemean paop cardiacoutput svr",
 }
 # Each table's prefix, and its columns for the time, when it was entered, the code, value and unit.
@@ -73,7 +76,7 @@ EVENTS = {
 
 
 def minutes(column: str) -> pl.Expr:
-    return pl.col(column).cast(pl.Float64, strict=False)
+    return pl.col(column).cast(pl.Float64)
 
 
 def read(data: DataSettings) -> Tables:
@@ -94,14 +97,17 @@ def read(data: DataSettings) -> Tables:
         stay_id="patienthealthsystemstayid" if whole else UNIT_STAY, arrival=arrival
     )
 
-    died = pl.col("hospitaldischargestatus").str.to_lowercase() == "expired"
+    # Any other status stays as it is written, to be refused as a label.
+    died = (
+        pl.col("hospitaldischargestatus").str.to_lowercase().replace({"expired": "1", "alive": "0"})
+    )
     left = minutes("hospitaldischargeoffset") + pl.col("arrival")
     stays = (
         patients.join(hospitals, on="hospitalid", how="left")
         # There are no dates, so a patient's stays are ordered as well as they can be.
         .sort(
             "hospitaldischargeyear",
-            minutes("age"),
+            pl.col("age").cast(pl.Float64, strict=False),
             "patienthealthsystemstayid",
             -minutes("hospitaladmitoffset"),
             UNIT_STAY,
@@ -115,7 +121,7 @@ def read(data: DataSettings) -> Tables:
             end=left if whole else minutes("unitdischargeoffset"),
             hospital_end=left,
             died=died,
-            death_time=pl.when(died).then(left),
+            death_time=pl.when(died == "1").then(left),
             order=pl.int_range(pl.len()),
         )
         .unique("stay_id", keep="first", maintain_order=True)
@@ -138,7 +144,12 @@ def _on_the_stays_clock(
     batches: Iterator[pl.DataFrame], units: pl.DataFrame
 ) -> Iterator[pl.DataFrame]:
     for batch in batches:
-        events = batch.join(units, on=UNIT_STAY, maintain_order="left")
+        events = batch.join(units, on=UNIT_STAY, how="left", maintain_order="left")
+        # Rows of unknown stays go on, to be counted as nobody's.
+        events = events.with_columns(
+            pl.col("stay_id").fill_null("unknown " + pl.col(UNIT_STAY)),
+            pl.col("arrival").fill_null(0),
+        )
         yield events.with_columns(pl.col("time") + pl.col("arrival")).drop_nulls(["time", "code"])
 
 

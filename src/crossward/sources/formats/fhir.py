@@ -69,7 +69,10 @@ class _Export:
         self.known: dict[str, dict[str, Resource]] = {
             k: {} for k in ("Patient", "Encounter", "Organization", "Medication")
         }
-        kept = "gender birthDate deceasedDateTime deceasedBoolean status class period subject serviceProvider partOf hospitalization priority name code"
+        kept = (
+            "gender birthDate deceasedDateTime deceasedBoolean status class period subject "
+            "serviceProvider partOf hospitalization priority name code"
+        )
         for _, resource in resources(self.files, tuple(self.known)):
             kind = resource["resourceType"]
             self.rows[f"{path} ({kind})"] += 1
@@ -152,7 +155,9 @@ class _Export:
             "end": end,
             "death_time": self.time(patient.get("deceasedDateTime"))
             or (end if disposition == "exp" else None),
-            "death_undated": str(bool(patient.get("deceasedBoolean")) or not patient),
+            "death_undated": str(
+                bool(patient.get("deceasedBoolean")) or subject not in self.known["Patient"]
+            ),
             "age": born and str(int(begun[:4]) - int(born[:4]) - (begun[4:10] < born[4:10])),
             "sex": SEXES.get(patient.get("gender", "")),
             "encounter_class": dig(encounter, "class", "code"),

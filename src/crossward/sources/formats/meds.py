@@ -50,7 +50,8 @@ def read(data: DataSettings) -> Tables:
         )
     elif data.stay or data.stay_codes:
         raise InputError(
-            f"{data.path} has no event coded {opens!r}. Name the admission and discharge codes in data.stay_codes."
+            f"{data.path} has no event coded {opens!r}. Name the admission "
+            "and discharge codes in data.stay_codes."
         )
     else:  # each subject's whole record is one stay
         first = (
@@ -109,7 +110,8 @@ def _batches(folder: Path) -> Iterator[pl.DataFrame]:
         for batch in read_batches(shard, may_be_empty=True):
             if absent := [name for name in CORE[:3] if name not in batch.columns]:
                 raise InputError(
-                    f"{shard} has no column {absent[0]!r}, which MEDS 0.3.3 and 0.4 require. Convert it again."
+                    f"{shard} has no column {absent[0]!r}, which MEDS 0.3.3 "
+                    "and 0.4 require. Convert it again."
                 )
             yield batch.with_columns(
                 pl.lit(None, pl.String).alias(n) for n in CORE[3:] if n not in batch.columns

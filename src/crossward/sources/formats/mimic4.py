@@ -15,28 +15,20 @@ RESULT = pl.coalesce("valuenum", pl.col("value").replace("___", None))  # ___ is
 
 # Each table's needed columns, its optional ones, and its events.
 EVENTS: dict[str, tuple[str, str, dict[str, pl.Expr | str]]] = {
-    "labevents": (
-        "subject_id itemid charttime",
-        "storetime value valuenum valueuom",
-        {
-            "time": "charttime",
-            "result_time": "storetime",
-            "code": named(pl.col("itemid"), "mimic", "LAB"),
-            "value": RESULT,
-            "unit": "valueuom",
-        },
-    ),
-    "chartevents": (
-        "subject_id itemid charttime",
-        "storetime value valuenum valueuom",
-        {
-            "time": "charttime",
-            "result_time": "storetime",
-            "code": named(pl.col("itemid"), "mimic", "CHART"),
-            "value": RESULT,
-            "unit": "valueuom",
-        },
-    ),
+    **{
+        table: (
+            "subject_id itemid charttime",
+            "storetime value valuenum valueuom",
+            {
+                "time": "charttime",
+                "result_time": "storetime",
+                "code": named(pl.col("itemid"), "mimic", prefix),
+                "value": RESULT,
+                "unit": "valueuom",
+            },
+        )
+        for table, prefix in (("labevents", "LAB"), ("chartevents", "CHART"))
+    },
     "outputevents": (
         "subject_id itemid charttime",
         "storetime value valueuom",

@@ -95,7 +95,10 @@ def _time(table: pl.DataFrame, stem: str, has_hours: bool) -> pl.Expr:
 def _visits(database: Database, name: str, stem: str) -> pl.DataFrame:
     own = f"{name}_id" if name == "visit_detail" else ""
     times = " ".join(f"{stem}_{end}_datetime" for end in ("start", "end"))
-    renamed = "admitted_from_concept_id admitting_source_concept_id discharged_to_concept_id discharge_to_concept_id"
+    renamed = (
+        "admitted_from_concept_id admitting_source_concept_id "
+        "discharged_to_concept_id discharge_to_concept_id"
+    )
     table = database.table(
         name,
         f"person_id visit_occurrence_id {own} {stem}_concept_id {stem}_start_date",

@@ -4,10 +4,9 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 
-from crossward.sources.files import ENCODINGS
+from crossward.sources.files import decoded
 from crossward.sources.media.images import read_image
 from crossward.sources.media.signals import Channel, Span, read_signal
 
@@ -36,11 +35,9 @@ class Recording:
         if text is None:
             with Path(str(self.path)).open("rb") as file:
                 raw = file.read(4 * LONGEST_NOTE + 4)
-            if (
-                decoded := charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS).best()
-            ) is None:
+            if (found := decoded(raw)) is None:
                 raise ValueError("it is not plain text")
-            text = str(decoded)
+            text = str(found)
         if len(text) > LONGEST_NOTE:
             raise ValueError(f"it is over the limit of {LONGEST_NOTE:,} characters")
         return " ".join(text.split())
