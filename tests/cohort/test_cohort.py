@@ -55,11 +55,16 @@ def test_a_subject_belongs_to_the_site_of_their_first_eligible_stay(tmp_path):
 
 def test_separate_sources_hold_separate_people(tmp_path):
     for name in ("north", "south"):
-        write_study(tmp_path / name, {"subject_id": [1, 2], "y": [0, 1]})
+        events = {"subject_id": [1, 2], "time": at(1), "code": [f"{name} 1", f"{name} 2"]}
+        write_study(tmp_path / name, {"subject_id": [1, 2], "start": at(0), "y": [0, 1]}, events)
     (tmp_path / "both.yaml").write_text(
-        yaml.safe_dump({"data": [{"path": "north"}, {"path": "south"}], "task": TASK})
+        yaml.safe_dump(
+            {"data": [{"path": "north"}, {"path": "south"}], "task": TASK | {"predict_at": "2h"}}
+        )
     )
-    rows = cohort_of(tmp_path / "both.yaml").labelled
+    examples = cohort_of(tmp_path / "both.yaml").examples
+    rows = examples.rows
+    assert examples.inputs["code"].to_list() == ["north 1", "north 2", "south 1", "south 2"]
     assert rows["subject"].n_unique() == 4
     assert rows.select("site", "subject_id").rows() == [
         (s, i) for s in ("north", "south") for i in "12"

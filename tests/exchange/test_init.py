@@ -98,7 +98,6 @@ ARCHIVES = {
     ),
     "diabetes130": ("tables", {"diabetic_data": 101_766}),
     "physionet2012": ("physionet2012", {"records": 8000}),
-    "physionet2019": ("physionet2019", {"records": 40_336}),
 }
 
 
@@ -157,3 +156,12 @@ def test_a_folder_with_nothing_known_is_refused(tmp_path):
     (tmp_path / "x.csv").write_text("a,b\n1,2\n")
     with pytest.raises(InputError, match="looks like a patient's id"):
         crossward.init(tmp_path, tmp_path / "study.yaml")
+
+
+def test_a_part_of_physionet2019_is_recognised(public_data, tmp_path):
+    for name in ("training_setA", "training_setB"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        for file in sorted((public_data("physionet2019") / name).iterdir())[:700]:
+            (tmp_path / "data" / name / file.name).symlink_to(file)
+    checked = crossward.check(crossward.init(tmp_path / "data", tmp_path / "study.yaml"))
+    assert (checked.candidates, checked.sites["site"].to_list()) == (1400, ["A", "B"])

@@ -184,3 +184,9 @@ def test_a_damaged_or_newer_model_is_refused(model, simulated, tmp_path):
     )
     with pytest.raises(InputError, match="Upgrade crossward"):
         crossward.predict(copy, simulated)
+
+
+def test_a_new_patient_needs_no_events_and_no_outcome_column(model, tmp_path):
+    stays = {"subject_id": [1], "start": at(0), "age": 70}
+    study = write_study(tmp_path, stays, "subject_id,time,code\n", {"columns": {"died": "expired"}})
+    assert 0 < crossward.predict(model, study)["risk"].item() < 1

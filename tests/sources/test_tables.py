@@ -79,6 +79,7 @@ def test_named_files_and_columns(tmp_path):
     ("stays", "events", "message"),
     [
         ("", EVENTS, "stays.csv is empty"),
+        (STAYS, "subject_id,time,code\n", "events.csv has no rows"),
         ("subject_id,site\n", EVENTS, "stays.csv has no rows"),
         (STAYS, EVENTS[:-15], "events.csv, near line 3.*cut short"),
         (STAYS.replace("subject_id", "subject"), EVENTS, "data.columns.*'subject'"),

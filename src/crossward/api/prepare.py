@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crossward.audit.findings import findings
+from crossward.audit.leaks import likely_leaks
 from crossward.audit.stops import audit
 from crossward.cohort.build import Cohort, build_cohort, require_task
 from crossward.cohort.settings import Task
@@ -41,9 +42,10 @@ def prepare(study: Study) -> Prepared:
     task = require_task(study)
     sources = read_sources(study.data, reach_of(task, task.events))
     cohort = build_cohort(sources, study)
-    accepted = audit(cohort.examples, study.accept)
-    found = ({ACCEPTED: accepted} if accepted else {}) | findings(cohort, sources)
-    log.info(f"The cohort has {cohort.labelled.height:,} rows at {cohort.sites.height:,} sites.")
+    leaks = likely_leaks(cohort.examples)
+    accepted = audit(cohort.examples, leaks, study.accept)
+    found = ({ACCEPTED: accepted} if accepted else {}) | findings(cohort, sources, leaks)
+    log.info(f"The cohort has {cohort.labelled.height:,} rows.")
     if cohort.examples.recordings.height and "batch_size" not in study.training.model_fields_set:
         study = study.changed({"training.batch_size": RECORDINGS_A_BATCH})
     # The cohort has what it needs of the events, which take most of the memory.

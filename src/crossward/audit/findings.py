@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from crossward.audit.habits import codes_that_sites_lack, telling_habits
-from crossward.audit.leaks import likely_leaks
 from crossward.cohort.build import Cohort
 from crossward.cohort.examples import STATIC_PREFIX
 from crossward.errors import quoted
@@ -13,17 +12,17 @@ from crossward.settings import FEW, SMALL
 from crossward.sources.codes import matching
 from crossward.sources.records import Records
 
-SUSPECT_AUROC = 0.9
 
-
-def findings(cohort: Cohort, sources: Sequence[Records]) -> dict[str, list[str]]:
+def findings(
+    cohort: Cohort, sources: Sequence[Records], leaks: dict[str, float]
+) -> dict[str, list[str]]:
     """Sentences by heading. They go into the report, so they hold no small count or rare code."""
     examples = cohort.examples
     found = {
         "Possible leaks": [
             f"{code.removeprefix(STATIC_PREFIX)!r} alone has an AUROC of {auroc:.2f}. "
             "Make sure that it is known by the prediction time."
-            for code, auroc in likely_leaks(examples, SUSPECT_AUROC).items()
+            for code, auroc in leaks.items()
         ],
         "Inputs that are never known in time": list(_late_codes(cohort, sources)),
         "Codes that other sites lack": list(codes_that_sites_lack(examples)),

@@ -4,13 +4,13 @@ import polars as pl
 
 from crossward.cohort.examples import Examples
 
-LEAK_AUROC = 0.98
+SUSPECT_AUROC = 0.9
 FEWEST_OF_A_CLASS = 10
 FEWEST_OF_A_CATEGORY = 10
 
 
-def likely_leaks(examples: Examples, least: float = LEAK_AUROC) -> dict[str, float]:
-    """Each input whose last value, category or mere presence has at least this AUROC."""
+def likely_leaks(examples: Examples) -> dict[str, float]:
+    """Each input whose last value, category or mere presence has an AUROC of 0.9 or more."""
     label = examples.rows["label"].cast(pl.Float64)
     positives = float(label.sum())
     negatives = label.count() - positives
@@ -42,6 +42,6 @@ def likely_leaks(examples: Examples, least: float = LEAK_AUROC) -> dict[str, flo
         across = pl.max_horizontal(p * (negatives - n), n * (positives - p))
         absent = (positives - p) * (negatives - n) / 2
         scores = sums.select("code", auroc=(present + across + absent) / (positives * negatives))
-        for code, auroc in scores.filter(pl.col("auroc") >= least).iter_rows():
+        for code, auroc in scores.filter(pl.col("auroc") >= SUSPECT_AUROC).iter_rows():
             found[code] = max(auroc, found.get(code, 0))
     return dict(sorted(found.items()))

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 
-from crossward.audit.leaks import likely_leaks
 from crossward.audit.unit_clashes import Clash, clashes_between_sites
 from crossward.cohort.examples import STATIC_PREFIX, Examples
 from crossward.errors import InputError
 from crossward.sources.names import header_key
 
+LEAK_AUROC = 0.98
 
-def audit(examples: Examples, accept: Iterable[str]) -> list[str]:
+
+def audit(examples: Examples, leaks: dict[str, float], accept: Iterable[str]) -> list[str]:
     """The findings that the study accepts, for the report. Any other stops the study."""
     accepted = []
-    for code, auroc in likely_leaks(examples).items():
+    for code, auroc in leaks.items():
+        if auroc < LEAK_AUROC:
+            continue
         finding = f"{_name(code)!r} alone almost equals the label (AUROC {auroc:.3f})"
         remedy = "It is a likely leak: remove it from data.static, or list its code in data.ignore."
         accepted.append(_stop_unless_accepted(code, finding, remedy, accept))

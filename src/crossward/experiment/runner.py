@@ -105,6 +105,7 @@ class Runner:
             *ModalitySettings.model_fields,
             "tuning",
             "seed",
+            "hold_out",
         }
         return self.store.path(
             kind=step.kind,

@@ -16,6 +16,8 @@ from crossward.sources.settings import ONLY_FOR, DataSettings
 
 log = logging.getLogger(__name__)
 
+OUTCOMES = ("died", "death_time")  # new data need not have them, even if the study maps them
+
 
 class InputDefinitions(Settings):
     static: tuple[str, ...]
@@ -60,6 +62,7 @@ class InputDefinitions(Settings):
         if differing := [name for name, sql in self.derive.items() if theirs.get(name, sql) != sql]:
             log.warning(f"The model keeps its own definition of {quoted(differing)}.")
         update = {
+            "columns": {ours: name for ours, name in data.columns.items() if ours not in OUTCOMES},
             "derive": theirs | self.derive,
             "stay": data.stay or (self.stay if data.format in ONLY_FOR["stay"] else None),
             "categorical": self.categorical,

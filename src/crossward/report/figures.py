@@ -30,9 +30,16 @@ def forest(results: Results) -> Figure | None:
             y = row + 0.8 * ((place + 0.5) / len(scores) - 0.5)
             here = found if site is None else found["sites"][site]
             _estimate(axes, here[split]["auroc"], y, look(method))
-            known = (here.get("internal") or {}).get("auroc", {}).get("value")
-            if split == "external" and known is not None:
-                axes.plot(known, y, markerfacecolor="white", markersize=5, zorder=2, **look(method))
+            known = here.get("internal")
+            if split == "external" and known and known["auroc"]["low"] is not None:
+                axes.plot(
+                    known["auroc"]["value"],
+                    y,
+                    markerfacecolor="white",
+                    markersize=5,
+                    zorder=2,
+                    **look(method),
+                )
     if axes.get_xlim()[0] < 0.55:
         axes.axvline(0.5, color="#777777", linestyle=":", linewidth=1)
     axes.set_yticks(range(len(rows)), [label for label, _ in rows])

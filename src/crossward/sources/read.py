@@ -65,7 +65,7 @@ def read_records(
         data,
         stays,
         columns,
-        events if raw.events and (codes.height or not reach) else None,
+        events if raw.events and (codes.height or not reach or data.format == "tables") else None,
         pl.concat(recordings) if recordings else None,
         raw.outcome_columns,
         codes,
@@ -79,6 +79,10 @@ def read_sources(data: Sequence[DataSettings], reach: Reach = EVERYTHING) -> lis
     for source in separate_sources(data):
         log.info(f"Reading {source.path}")
         sources.append(read_records(source, reach))
+        # A new patient may have no events yet, but an extract to train on has some.
+        empty = [file for file, rows in sources[-1].rows_read.items() if not rows]
+        if empty and source.format == "tables":
+            raise InputError(f"{empty[0]} has no rows. Export it again.")
     _require_named_inputs(sources)
     return sources
 

@@ -110,9 +110,8 @@ def _events(
 ) -> Iterator[pl.DataFrame]:
     needed = {*entry.columns} if entry.wide else {*entry.columns, "result_time", "value", "unit"}
     rows[where] = 0
-    for table in read_batches(
-        path, *(mapping.get(name, name) for name in ("subject_id", "stay_id"))
-    ):
+    keys = (mapping.get(name, name) for name in ("subject_id", "stay_id"))
+    for table in read_batches(path, *keys, may_be_empty=True):
         rows[where] += table.height
         found = map_columns(table, str(path), mapping, EVENT_COLUMNS, needed)
         if entry.wide:
