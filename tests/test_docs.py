@@ -1,5 +1,6 @@
 """Every command and example in the README and the docs is run, with short training."""
 
+import json
 import re
 import runpy
 import shlex
@@ -25,6 +26,26 @@ from helpers import ROOT, cohort_of, variant
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BRIEF = {"training.max_steps": 2, "pretraining.steps": 1, "trees.max_trees": 3, "logistic.ridge": 1}
+
+# From a separate implementation.
+COHORTS = {
+    "physionet2019": {"A": (19_582, 603), "B": (19_321, 379)},
+    "physionet2012": {"1": (1167, 153), "2": (1656, 77), "3": (2917, 561), "4": (2260, 331)},
+    "diabetes130": {
+        "emergency": (51_003, 5880),
+        "other": (6829, 731),
+        "referral": (26_626, 2589),
+        "transfer": (5318, 481),
+    },
+    "heart_sounds_2016": {
+        "a": (409, 292),
+        "b": (490, 104),
+        "c": (31, 24),
+        "d": (55, 28),
+        "e": (2141, 183),
+        "f": (114, 34),
+    },
+}
 
 
 def blocks(language):
@@ -64,7 +85,7 @@ def test_commands(block, tmp_path, public_data, monkeypatch):
                 else []
             )
             small = (
-                ["--subjects", "120"]
+                ["--subjects", "100"]
                 if words[0] in ("demo", "simulate") and "--subjects" not in words
                 else []
             )
@@ -72,6 +93,13 @@ def test_commands(block, tmp_path, public_data, monkeypatch):
                 CliRunner().invoke(app, [*words, *brief, *small], catch_exceptions=False).exit_code
                 == 0
             )
+            if brief:
+                results = json.loads((tmp_path / words[3] / "results.json").read_text())
+                counts = {
+                    name: (site["rows"], site["outcomes"])
+                    for name, site in results["cohort"]["sites"].items()
+                }
+                assert results["name"] not in COHORTS or counts == COHORTS[results["name"]]
         elif program == "python":
             size = {"benchmarks/reading.py": ["20000", "1"], "benchmarks/modalities.py": ["200"]}[
                 words[0]

@@ -1,4 +1,4 @@
-"""The benchmarks' cohorts, against counts from a separate implementation."""
+"""Labels in the public demos, against counts from a separate implementation."""
 
 import shutil
 from collections import Counter
