@@ -64,6 +64,8 @@ if __name__ == "__main__":
     subjects = int(sys.argv[1]) if sys.argv[1:] else 1000
     with tempfile.TemporaryDirectory() as scratch:
         # First, since a child process starts out counting its parent's memory.
-        few, many = (peak_memory(Path(scratch) / str(n), n) for n in (subjects // 10, subjects))
+        few, many = (
+            peak_memory(Path(scratch) / str(n), n) for n in (max(20, subjects // 10), subjects)
+        )
         print(f"peak memory with ten times the recordings: {many / few:.2f} times")
         fusion(Path(scratch) / "fusion", subjects)

@@ -1,4 +1,4 @@
-"""Labels in the public demos, against counts from a separate implementation."""
+"""The benchmarks' cohorts and the demos' labels, against counts from a separate implementation."""
 
 import shutil
 from collections import Counter
