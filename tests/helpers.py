@@ -55,9 +55,9 @@ def variant(study, folder, stays=None, events=None, **keys):
 
 
 def read(study, table):
-    return pl.read_csv(
-        study.parent / f"{table}.csv", try_parse_dates=True, infer_schema_length=None
-    )
+    """A table of the simulator's. Inferring the types from every row would be slow."""
+    types = {"value": pl.Float64, "death_time": pl.Datetime, "unit": pl.String}
+    return pl.read_csv(study.parent / f"{table}.csv", try_parse_dates=True, schema_overrides=types)
 
 
 def records_of(study):

@@ -24,7 +24,7 @@ BATCH_BYTES = 2**25
 BATCH_ROWS = 1_000_000
 LARGEST_WORKBOOK = 200 * 2**20
 UNREADABLE = (
-    *(OSError, UnicodeError, csv.Error),
+    *(OSError, UnicodeError),
     *(pa.ArrowException, pl.exceptions.PolarsError, fastexcel.FastExcelError),
 )
 
@@ -113,7 +113,7 @@ def _text_batches(path: Path, keys: tuple[str, ...]) -> Iterator[pl.DataFrame]:
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8, or as Parquet.")
     lines = zip(range(HEADER_WITHIN_LINES), io.StringIO(str(text), newline=None), strict=False)
     rows = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        (number, separator, _cells(line, separator))
         for number, line in lines
         for separator in SEPARATORS
     ]
@@ -155,6 +155,13 @@ def _text_batches(path: Path, keys: tuple[str, ...]) -> Iterator[pl.DataFrame]:
             f"and the header has {len(names)}. The file may be cut short, or a cell may need "
             "quotes. Mend that row or export the file again."
         ) from None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # a cell too long to be a column's name, such as a note
+        return []
 
 
 def _sheet(path: Path, keys: tuple[str, ...]) -> pl.DataFrame:
