@@ -10,7 +10,7 @@ from crossward.settings import FEW
 
 
 def modality_coverage(examples: Examples) -> dict[str, dict[str, float | None]]:
-    """The share of each site's rows that have each modality, unless it rests on a small count."""
+    """The share of each site's rows that have each modality."""
     if examples.recordings.is_empty():
         return {}
     owners = {RECORD: examples.inputs["row"]} if examples.inputs.height else {}
@@ -28,11 +28,15 @@ def modality_coverage(examples: Examples) -> dict[str, dict[str, float | None]]:
             .agg(pl.col("row").is_in(having.implode()).sum(), pl.len())
             .sort("fold")
         )
-        coverage[name] = {
-            site: None if 0 < min(count, total - count) < FEW else count / total
-            for site, count, total in counts.iter_rows()
-        }
+        coverage[name] = {site: _share(count, total) for site, count, total in counts.iter_rows()}
     return coverage
+
+
+def _share(count: int, total: int) -> float | None:
+    """Rounded to none or all where it would give away a small count."""
+    if total < 2 * FEW:
+        return None
+    return count / total if min(count, total - count) >= FEW else float(count > total / 2)
 
 
 def contributions(predictions: pl.DataFrame, counted: list[str], seed: int) -> dict[str, Any]:

@@ -131,6 +131,10 @@ def _cautions(results: Results) -> list[str]:
             cautions.append(
                 "The highest of several scores is a little optimistic, since the same sites picked it."
             )
+    if settings["seeds"] == 1 and len(results["scores"]) > 1:
+        cautions.append(
+            "Each model was trained once. On small data another seed can change the order."
+        )
     if left_out := [name for name, site in sites.items() if not site["counted"]]:
         cautions.append(f"Left out of the means, for having too few outcomes: {quoted(left_out)}.")
     if small := [name for name, site in sites.items() if site["small"] and site["counted"]]:

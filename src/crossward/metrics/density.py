@@ -23,8 +23,10 @@ def density(points: np.ndarray, subject: np.ndarray) -> list[list[float]] | None
     if len(points) < FEWEST_SUBJECTS:
         return None
     counts, _, _ = np.histogram2d(points[:, 0], points[:, 1], CELLS, [[-REACH, REACH]] * 2)
-    smooth = gaussian_filter(counts, SMOOTHING, mode="constant")
-    nearby = smooth * 2 * np.pi * SMOOTHING**2
+    width = max(SMOOTHING, 20 / len(points) ** 0.5)  # a small group needs more
+    smooth = gaussian_filter(counts, width, mode="constant")
+    nearby = smooth * 2 * np.pi * width**2
     # Two figures only, so that the smoothing cannot be undone to recover the counts.
     shares = np.where(nearby >= FEW, smooth / smooth.max(initial=1e-9), 0).round(2)
-    return shares.T.tolist() if shares.any() else None
+    # With most of the group blanked, what is left would misstate where it lies.
+    return shares.T.tolist() if smooth[nearby >= FEW].sum() > len(points) / 2 else None

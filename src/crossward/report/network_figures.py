@@ -12,6 +12,7 @@ from crossward.methods.registry import TITLES
 from crossward.report.style import COLOURS, WIDTH, Results, look, panels, short
 
 MOST_MAPS = 4
+OUTCOME_COLOURS = {"No outcome": "#777777", "Outcome": "#b2182b"}
 
 
 def probes(results: Results) -> Figure | None:
@@ -37,7 +38,11 @@ def probes(results: Results) -> Figure | None:
 
 
 def embedding_map(results: Results) -> Figure | None:
-    maps = [(method, found) for method, found in results["maps"].items() if found["by_site"]]
+    maps = [
+        (method, found)
+        for method, found in results["maps"].items()
+        if len(found["by_site"]) > 1 or len(found["by_outcome"]) > 1
+    ]
     if not (maps := maps[:MOST_MAPS]):
         return None
     figure, grid = panels(2 * len(maps), 2, height=2.9)
@@ -46,10 +51,9 @@ def embedding_map(results: Results) -> Figure | None:
             short(site, 18) + (" (unseen)" if site == found["held_out"] else ""): density
             for site, density in found["by_site"].items()
         }
+        outcomes = tuple(OUTCOME_COLOURS[name] for name in found["by_outcome"])
         _contours(left, sites, COLOURS, f"{TITLES[method]}, by site")
-        _contours(
-            right, found["by_outcome"], ("#777777", "#b2182b"), f"{TITLES[method]}, by outcome"
-        )
+        _contours(right, found["by_outcome"], outcomes, f"{TITLES[method]}, by outcome")
     return figure
 
 
