@@ -50,3 +50,10 @@ def test_the_headline_crowns_no_winner_without_evidence(finished):
     for found in results["scores"].values():
         found["external"]["auroc"]["low"] = 0.49
     assert "coin toss" in verdict(results)["headline"]
+
+
+def test_invariance_is_untested_if_every_fit_that_counts_had_one_environment(finished):
+    results = json.loads((finished / "results.json").read_text())
+    results["scores"]["supervised"]["external"]["sites"] = ["Hospital 1"]
+    results["folds"]["Hospital 1"]["environments"] = 1
+    assert "not tested" in verdict(results)["points"][0]

@@ -88,7 +88,11 @@ def _headline(results: Results, split: str) -> str:
 
 
 def _invariance(results: Results, split: str) -> str:
-    if all(fold["environments"] < 2 for fold in results["folds"].values()):
+    counted = results["scores"]["supervised"][split]["sites"]
+    folds = [
+        fold for name, fold in results["folds"].items() if split == "internal" or name in counted
+    ]
+    if all(fold["environments"] < 2 for fold in folds):
         return "Invariance was not tested, because training had only one environment."
     gain = difference(results, "practice_invariant", "supervised", split)
     opening = "Invariance made no clear difference"
