@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import yaml
 
-from crossward import load_study
+from crossward import load_study, study_from_frames
 from crossward.cohort.build import build_cohort
 from crossward.cohort.eligibility import eligible
 from crossward.sources.read import read_sources
@@ -85,3 +85,12 @@ def predictions(out):
 def command(*arguments, **options):
     words = [sys.executable, "-m", "crossward", *map(str, arguments)]
     return subprocess.run(words, capture_output=True, text=True, check=False, **options)
+
+
+def simulated_study(stays, events, **keys):
+    """The simulator's mortality study, on frames."""
+    data = {"static": ["age", "sex", "pathway", "comorbidities"], "follow_up_end": "complete"}
+    task = {"kind": "mortality", "predict_at": "24h"}
+    return study_from_frames(
+        stays, events, data=data, **{"task": task, "hold_out": "none"} | QUICK | keys
+    )

@@ -45,7 +45,7 @@ def briefly(monkeypatch, tmp_path):
     monkeypatch.setattr(
         prepare, "load_study", lambda path: crossward.load_study(path).changed(BRIEF)
     )
-    monkeypatch.setattr("crossward.experiment.scoring.RESAMPLES", 20)
+    monkeypatch.setattr("crossward.evaluation.scoring.RESAMPLES", 20)
 
 
 def lay_out_a_part(study, public_data):

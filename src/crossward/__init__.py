@@ -9,31 +9,55 @@ if TYPE_CHECKING:
     from crossward.api.check import check
     from crossward.api.convert import convert
     from crossward.api.demo import demo
+    from crossward.api.evaluate import evaluate
     from crossward.api.init import init
     from crossward.api.predict import predict
+    from crossward.api.recalibrate import recalibrate
+    from crossward.api.results import Results
     from crossward.api.run import run
+    from crossward.api.shift import shift
     from crossward.api.simulate import simulate
+    from crossward.api.stress import stress
     from crossward.api.train import train
-    from crossward.study import Study, load_study
+    from crossward.estimator import InvariantClassifier
+    from crossward.model.saved import Model
+    from crossward.study import Study, load_study, study_from_frames
 
 __all__ = [
     "InputError",
+    "InvariantClassifier",
+    "Model",
+    "Results",
     "Study",
     "check",
     "convert",
     "demo",
+    "evaluate",
     "init",
     "load_study",
     "predict",
+    "recalibrate",
     "run",
+    "shift",
     "simulate",
+    "stress",
+    "study_from_frames",
     "train",
 ]
+_MODULES = {
+    "InvariantClassifier": "estimator",
+    "Model": "model.saved",
+    "Results": "api.results",
+    **dict.fromkeys(("Study", "load_study", "study_from_frames"), "study"),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `crossward --help` starts at once."""
     if name not in __all__:
         raise AttributeError(f"module 'crossward' has no attribute {name!r}")
-    module = "study" if name in ("Study", "load_study") else f"api.{name}"
-    return getattr(importlib.import_module(f"crossward.{module}"), name)
+    return getattr(importlib.import_module(f"crossward.{_MODULES.get(name, f'api.{name}')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import math
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -18,6 +20,17 @@ WORK = ".crossward"
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def jsonable(value: Any) -> Any:
+    """Plain containers and numbers, with an undefined figure as null."""
+    if isinstance(value, dict):
+        return {key: jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    return value
 
 
 def files_under(path: Path) -> list[Path]:
@@ -47,12 +60,12 @@ def _swap(new: Path, target: Path, old: Path) -> None:
 
 
 class OutputFolder:
-    """A folder that keeps the checksum of each file that we wrote, and replaces only those."""
+    """A folder that keeps the checksum of each file that a command wrote, and replaces only those."""
 
-    def __init__(self, path: Path, names: Iterable[str]) -> None:
-        self.path, self.names = path, tuple(names)
+    def __init__(self, path: Path, names: Iterable[str], command: str) -> None:
+        self.path, self.names, self.command = path, tuple(names), command
         self.work = path / WORK
-        self._manifest = self.work / "written.json"
+        self._manifest = self.work / f"{command}.json"
 
     def require_free(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -61,8 +74,8 @@ class OutputFolder:
         for file in (file for name in self.names for file in files_under(self.path / name)):
             if file.is_symlink() or checksum(file) not in written:
                 raise InputError(
-                    f"{file} was not written by crossward, or has been changed since, so it will "
-                    "not be replaced. Move it, or choose another --out."
+                    f"{file} was not written by `crossward {self.command}`, or has been changed since, "
+                    "so it will not be replaced. Move it, or choose another --out."
                 )
 
     @contextmanager

@@ -7,9 +7,12 @@ from typing import Annotated, Any, Self, TypeVar
 import yaml
 from pydantic import BeforeValidator, Field, ValidationError
 
+from crossward.cohort.settings import NONE
 from crossward.errors import InputError
+from crossward.evaluation.settings import EvaluationSettings
 from crossward.experiment.settings import ExperimentSettings
 from crossward.settings import Names, Settings, as_list
+from crossward.sources.formats.frames import Frame, FrameData, as_table
 from crossward.sources.names import header_key
 from crossward.sources.settings import DataSettings
 
@@ -19,7 +22,9 @@ IDS = ("subject_id", "stay_id")
 S = TypeVar("S", bound=Settings)
 
 
-class Study(ExperimentSettings):
+class Study(ExperimentSettings, EvaluationSettings):
+    """A checked study file. Make one with `load_study` or `study_from_frames`."""
+
     name: str = "study"
     data: Annotated[tuple[DataSettings, ...], BeforeValidator(as_list)] = Field(min_length=1)
     accept: Names = ()
@@ -29,6 +34,10 @@ class Study(ExperimentSettings):
         """A copy with these top-level keys replaced. None leaves a key as it is."""
         given = {key: value for key, value in options.items() if value is not None}
         return validated(type(self), dict(self) | given, "The command's options")
+
+    def as_one_cohort(self) -> Self:
+        """A copy in which nothing is held out, and a site is the data's own."""
+        return self.model_copy(update={"hold_out": NONE, "folds": None, "environment": ()})
 
     def shareable(self) -> dict[str, Any]:
         """The resolved settings, less any expression that may list patients' ids."""
@@ -87,6 +96,24 @@ def load_study(path: str | Path) -> Study:
     return study.model_copy(
         update={"data": tuple(map(placed, study.data)), "task": placed(study.task)}
     )
+
+
+def study_from_frames(
+    stays: Frame,
+    events: Frame | None = None,
+    recordings: Frame | None = None,
+    *,
+    data: dict[str, Any] | None = None,
+    **keys: Any,
+) -> Study:
+    """A study on pandas or Polars frames, shaped like the `tables` format. No file is involved.
+
+    `data` and the other keys are those of a study file, less `data.path`.
+    """
+    given = {"stays": stays, "events": events, "recordings": recordings}
+    tables = {name: as_table(frame, name) for name, frame in given.items() if frame is not None}
+    source = validated(FrameData, (data or {}) | {"frames": tables}, "data")
+    return validated(Study, keys | {"data": source}, "The study")
 
 
 def validated(kind: type[S], given: dict[str, Any], where: str) -> S:

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from crossward.experiment.verdict import exceeds_noise, verdict
+from crossward.evaluation.verdict import exceeds_noise, verdict
 
 
 def estimate(low, high, *by_seed):

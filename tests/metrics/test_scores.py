@@ -9,7 +9,7 @@ from sklearn.calibration import calibration_curve as sklearn_curve
 from sklearn.linear_model import LogisticRegression
 
 from crossward.metrics.bootstrap import interval, resample_scores, small_sample_interval
-from crossward.metrics.calibration import calibration_curve, fit_calibration
+from crossward.metrics.recalibration import fit_calibration
 from crossward.metrics.scores import Scorer, ece_floor, score
 
 
@@ -26,7 +26,7 @@ def test_weighted_scores_with_ties_agree_with_scikit_learn(seed, digits):
     weight = np.random.default_rng(seed).poisson(1, len(risk)).astype(float)
     references = (metrics.roc_auc_score, metrics.average_precision_score, metrics.brier_score_loss)
     expected = [reference(label, risk, sample_weight=weight) for reference in references]
-    assert Scorer(label, risk)(weight[:, None])[:3, 0] == pytest.approx(expected)
+    assert Scorer(label, risk, np.arange(120), 120)(weight[:, None])[:3, 0] == pytest.approx(expected)
 
 
 def test_ece_is_the_mean_gap_in_ten_equal_bins():
@@ -89,13 +89,6 @@ def test_calibration_on_a_handful_changes_little_and_keeps_the_order():
     intercept, slope = fit_calibration(np.array([-3.0, -2, -1]), np.array([1, 0, 0]))
     assert 0.8 < slope < 1
     assert abs(intercept - 2 * slope + 2) < 0.3
-
-
-def test_no_point_of_a_calibration_curve_rests_on_a_few_outcomes():
-    label = np.zeros(1000, dtype=int)
-    label[[150, 450, 700, 850, 910, 920, 990]] = 1
-    (point,) = calibration_curve(label, np.linspace(0, 0.02, 1000))
-    assert (point["predicted"], point["observed"]) == pytest.approx((0.01, 0.007))
 
 
 def test_the_small_sample_interval_covers_with_a_handful_of_outcomes():

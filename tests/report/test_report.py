@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import re
 import shutil
@@ -6,9 +7,10 @@ import shutil
 import polars as pl
 import pytest
 from playwright.sync_api import sync_playwright
+from pypdf import PdfReader
 
 import crossward
-from helpers import variant
+from helpers import predictions, variant
 
 SITES = {
     "Hospital 1": "<script>alert(1)</script>",
@@ -29,30 +31,57 @@ def paper(simulated, tmp_path_factory):
         )
         return stays.with_columns(pl.col("site").replace(SITES), pathway=rare)
 
-    study = variant(simulated, folder, odd, include={"usual": "subject_id <> 'P000010'"})
+    study = variant(
+        simulated, folder, odd, include={"usual": "subject_id <> 'P000010'"}, subgroups=["pathway"]
+    )
     crossward.run(study, folder / "out", methods=["paper"])
     return folder / "out"
 
 
+@pytest.fixture(scope="module")
+def pages(paper):
+    """Every kind of page, with the number of its figures."""
+    model, study, folder = paper / "model", paper.parent / "study.yaml", paper.parent
+    crossward.shift(model, study, folder / "shift")
+    crossward.stress(model, study, folder / "stress")
+    crossward.recalibrate(model, study, folder / "recalibrated")
+    vendor = predictions(paper).filter(method="masked").with_columns(method=pl.lit("<b>vendor"))
+    crossward.evaluate(vendor, folder / "evaluate", study=study, subgroups=["pathway", "age"])
+    reports = {"out": 7, "shift": 2, "stress": 1, "evaluate": 3}
+    cards = dict.fromkeys(
+        (model / "model_card.html", folder / "recalibrated" / "model_card.html"), 1
+    )
+    return {folder / name / "report.html": figures for name, figures in reports.items()} | cards
+
+
 @pytest.mark.xdist_group("paper")
-def test_the_page_is_offline_opens_with_the_verdict_and_keeps_text_as_text(paper):
+def test_every_page_is_offline_prints_and_keeps_text_as_text(pages):
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not on the PATH")
-    trouble, requests = [], []
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser).new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.goto((paper / "report.html").as_uri())
-        assert page.locator("h2").first.inner_text() == "Verdict"
-        assert page.locator("svg").count() == 5
-        assert page.locator("script").count() == 0
-        for site in SITES.values():
-            assert site in page.inner_text("body")
-            assert site in page.locator("svg").first.text_content()
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert (trouble, requests) == ([], [(paper / "report.html").as_uri()])
+        chromium = playwright.chromium.launch(executable_path=browser)
+        for file, figures in pages.items():
+            trouble, requests, page = [], [], chromium.new_page()
+            page.on("request", lambda request, seen=requests: seen.append(request.url))
+            for event in ("console", "pageerror", "dialog"):
+                page.on(event, lambda what, seen=trouble: seen.append(what))
+            page.goto(file.as_uri())
+            assert file.name != "report.html" or page.locator("h2").first.inner_text() == "Verdict"
+            assert (page.locator("svg").count(), page.locator("script").count()) == (figures, 0)
+            assert all(site in page.inner_text("body") for site in SITES.values()), file
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            assert (trouble, requests) == ([], [file.as_uri()])
+
+            printed = " ".join(
+                " ".join(p.extract_text() for p in PdfReader(io.BytesIO(page.pdf())).pages).split()
+            )
+            assert "not a medical device" in printed
+            assert "<script>" in printed
+            page.emulate_media(media="print")
+            page.set_viewport_size({"width": 688, "height": 900})  # A4, less its margins
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), file
+        page.goto(next(iter(pages)).as_uri())
+        assert all(site in page.locator("svg").first.text_content() for site in SITES.values())
 
 
 @pytest.mark.xdist_group("paper")
@@ -81,8 +110,9 @@ def test_the_papers_tables_hold_the_results(paper):
 
 
 @pytest.mark.xdist_group("paper")
-def test_what_leaves_the_hospital_holds_no_id_rare_category_or_small_count(paper):
-    for file in (paper / "report.html", paper / "results.json", *(paper / "model").iterdir()):
+def test_what_leaves_the_hospital_holds_no_id_rare_category_or_small_count(paper, pages):
+    files = {file for page in pages for file in page.parent.iterdir() if file.is_file()}
+    for file in files - {paper / "predictions.parquet"}:
         assert not re.search(rb"P000\d{3}|S000\d{4}|rare-pathway", file.read_bytes()), file
     cohort = json.loads((paper / "results.json").read_text())["cohort"]
     (step,) = (step for step in cohort["flow"] if "usual" in step["reason"])

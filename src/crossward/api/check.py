@@ -10,6 +10,7 @@ from crossward.audit.habits import lined_up
 from crossward.cohort.flow import Step
 from crossward.experiment.folds import outer_folds
 from crossward.experiment.preflight import preflight
+from crossward.report.page import in_notebook, render
 from crossward.sources.events import Reach
 from crossward.sources.read import read_sources
 from crossward.sources.records import Records
@@ -25,6 +26,9 @@ class Checked:
     sites: pl.DataFrame = field(default_factory=pl.DataFrame)  # rows, subjects and outcomes
     variables: pl.DataFrame = field(default_factory=pl.DataFrame)  # each one's median by site
     findings: dict[str, list[str]] = field(default_factory=dict)
+
+    def _repr_html_(self) -> str:
+        return in_notebook(render("check", vars(self)))
 
 
 def check(study: StudyLike) -> Checked:

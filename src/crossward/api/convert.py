@@ -17,7 +17,7 @@ def convert(study: StudyLike, out: str | Path, *, predictions: str | Path | None
 
     `predictions` is the predictions.parquet of a run, to be written for meds-evaluation.
     """
-    study, folder = as_study(study), OutputFolder(Path(out), FILES)
+    study, folder = as_study(study), OutputFolder(Path(out), FILES, "convert")
     folder.require_free()
     if any(s.format == "meds" and s.path.resolve() == folder.path.resolve() for s in study.data):
         raise InputError(

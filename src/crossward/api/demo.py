@@ -1,14 +1,14 @@
 """`crossward demo`."""
 
 from pathlib import Path
-from typing import Any
 
+from crossward.api.results import Results
 from crossward.api.run import OUTPUTS, run
 from crossward.api.simulate import simulate
 from crossward.outputs import OutputFolder
 
 
-def demo(out: str | Path, **dials: float) -> dict[str, Any]:
+def demo(out: str | Path, **dials: float) -> Results:
     """Simulate four hospitals into `out`/data, and run the default study on them."""
-    OutputFolder(Path(out), OUTPUTS).require_free()
+    OutputFolder(Path(out), OUTPUTS, "run").require_free()
     return run(simulate(Path(out) / "data", **dials), out)

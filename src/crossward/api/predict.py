@@ -5,38 +5,41 @@ from pathlib import Path
 
 import polars as pl
 
+from crossward.api.new_site import ModelLike, as_model
 from crossward.api.prepare import StudyLike, as_study
 from crossward.cohort.timing import reach_of
 from crossward.model.predict import predict_records
 from crossward.model.risk_file import require_writable, write_risks
-from crossward.model.saved import Model
 from crossward.sources.read import separate_sources
 
 
 def predict(
-    model: Model | str | Path,
+    model: ModelLike,
     study: StudyLike,
     out: str | Path | None = None,
     *,
     as_of: datetime | str | None = None,
     embeddings: bool = False,
+    explain: bool = False,
 ) -> pl.DataFrame:
     """A row for every stay in the study's `data`. No task and no outcomes are needed.
 
     `as_of` is the present moment: a timestamp, or a duration from each stay's start.
+    `explain` adds each stay's main `contributions`.
     """
     study = as_study(study)
     if out is not None:
         require_writable(Path(out))
-    model = model if isinstance(model, Model) else Model.load(Path(model))
+    model = as_model(model)
     moment = None if as_of is None else str(as_of)
     table = pl.concat(
         predict_records(
             model,
             model.inputs.read(data, reach_of(model.timing)),
             moment,
+            study.accept,
             embeddings=embeddings,
-            accept=study.accept,
+            explain=explain,
         )
         for data in separate_sources(study.data)
     )

@@ -54,8 +54,11 @@ def prepare(study: Study) -> Prepared:
 
 
 @contextmanager
-def caching(cohort: Cohort, folder: Path) -> Iterator[Cohort]:
+def caching(cohort: Cohort, folder: Path | None) -> Iterator[Cohort]:
     """The cohort, with a private place under `folder` for prepared recordings while it is used."""
+    if folder is None:
+        yield cohort
+        return
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as cache:
         yield replace(cohort, examples=replace(cohort.examples, cache=Path(cache)))

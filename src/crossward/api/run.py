@@ -1,21 +1,19 @@
 """`crossward run`."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from crossward.api.prepare import ACCEPTED, StudyLike, as_study, caching, prepare
+from crossward.api.results import Results
+from crossward.api.train import model_of
+from crossward.evaluation.verdict import verdict
 from crossward.experiment.folds import outer_folds
 from crossward.experiment.preflight import preflight, single_environment_warning
-from crossward.experiment.results import jsonable, summarise
+from crossward.experiment.results import summarise
 from crossward.experiment.runner import Runner
 from crossward.experiment.store import versions
-from crossward.experiment.verdict import verdict
-from crossward.model.saved import Model
 from crossward.outputs import OutputFolder
-from crossward.report.page import render_report
 from crossward.report.paper_tables import write_tables
 
 log = logging.getLogger(__name__)
@@ -33,14 +31,14 @@ def run(
     *,
     methods: Sequence[str] | None = None,
     seeds: int | None = None,
-) -> dict[str, Any]:
+) -> Results:
     """Hold out each site in turn, compare the methods, and write the report and a model.
 
     Returns the contents of results.json. A rerun into the same folder keeps the finished fits
     whose inputs and settings are unchanged.
     """
     study = as_study(study).with_options(methods=methods, seeds=seeds)
-    folder = OutputFolder(Path(out), OUTPUTS)
+    folder = OutputFolder(Path(out), OUTPUTS, "run")
     folder.require_free()
     prepared = prepare(study)
     study, cohort = prepared.study, prepared.cohort
@@ -55,27 +53,25 @@ def run(
             single_environment_warning(planned, study),
             *prepared.findings.get(ACCEPTED, []),
         ]
-        results = jsonable(
+        results = Results.of(
+            "run",
             {
                 "name": study.name,
-                **summarise(cohort, prepared.task, predictions, fits, study.seed),
+                **summarise(cohort, prepared.task, predictions, fits, study.thresholds, study.seed),
                 "folds": planned,
                 "audit": prepared.findings,
                 "warnings": [warning for warning in warnings if warning],
                 "settings": study.shareable(),
                 "versions": versions(),
-            }
+            },
         )
+        model = model_of(runner.final_model(), prepared, cohort, results)
+        results["model"] = model.facts()
         results["verdict"] = verdict(results)
         with folder.publish() as new:
-            Model.of(runner.final_model(), prepared.task, prepared.sources, cohort).save(
-                new / "model"
-            )
+            model.save(new / "model")
             predictions.select(PREDICTION_COLUMNS).write_parquet(new / "predictions.parquet")
             write_tables(results, new / "tables")
-            (new / "results.json").write_text(
-                json.dumps(results, allow_nan=False), encoding="utf-8"
-            )
-            (new / "report.html").write_text(render_report(results), encoding="utf-8")
+            results.write(new)
         runner.store.forget_other_data()
     return results

@@ -15,7 +15,7 @@ def simulate(out: str | Path, **dials: float) -> Path:
     case_mix, signal, image, note and synergy.
     """
     settings = validated(Simulation, dials, "simulate")
-    folder = OutputFolder(Path(out), FILES)
+    folder = OutputFolder(Path(out), FILES, "simulate")
     with folder.locked(), folder.publish() as new:
         write_simulation(settings, new)
     return Path(out) / "study.yaml"

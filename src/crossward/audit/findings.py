@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from crossward.audit.habits import codes_that_sites_lack, telling_habits
+from crossward.audit.habits import codes_that_sites_lack, count_codes, telling_habits
 from crossward.cohort.build import Cohort
 from crossward.cohort.examples import STATIC_PREFIX
+from crossward.cohort.flow import MOVED
+from crossward.cohort.splits import rarer_class
 from crossward.errors import quoted
 from crossward.settings import FEW, SMALL
 from crossward.sources.codes import matching
@@ -17,7 +19,7 @@ def findings(
     cohort: Cohort, sources: Sequence[Records], leaks: dict[str, float]
 ) -> dict[str, list[str]]:
     """Sentences by heading. They go into the report, so they hold no small count or rare code."""
-    examples = cohort.examples
+    counted = count_codes(cohort.examples)
     found = {
         "Possible leaks": [
             f"{code.removeprefix(STATIC_PREFIX)!r} alone has an AUROC of {auroc:.2f}. "
@@ -25,8 +27,8 @@ def findings(
             for code, auroc in leaks.items()
         ],
         "Inputs that are never known in time": list(_late_codes(cohort, sources)),
-        "Codes that other sites lack": list(codes_that_sites_lack(examples)),
-        "Habits that tell the sites apart": list(telling_habits(examples)),
+        "Codes that other sites lack": list(codes_that_sites_lack(*counted)),
+        "Habits that tell the sites apart": list(telling_habits(*counted)),
         "Cells that are not numbers": list(_unread_numbers(cohort)),
         "Duplicates": list(_duplicates(cohort, sources)),
         "Small sites": list(_small_sites(cohort)),
@@ -102,9 +104,7 @@ def _duplicates(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
             f"{_count(shared['digest'].n_unique())} signals or images appear under more than one "
             "subject. If a copy is in training and another in testing, scores are too high."
         )
-    if moved := sum(
-        step.excluded for step in cohort.flow if step.reason.startswith("Subject's first")
-    ):
+    if moved := sum(step.excluded for step in cohort.flow if step.reason.startswith(MOVED)):
         yield (
             f"{_count(moved)} stays belong to subjects who were first "
             "seen at another site, and are left out."
@@ -115,9 +115,9 @@ def _duplicates(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
 
 
 def _small_sites(cohort: Cohort) -> Iterator[str]:
-    subjects = [pl.col("subject").filter(label=label).n_unique() for label in (0, 1)]
-    sites = cohort.labelled.group_by("fold").agg(rarer=pl.min_horizontal(subjects)).sort("fold")
-    if len(tiny := sites.filter(pl.col("rarer") < FEW)["fold"]):
+    sites = sorted(cohort.labelled.partition_by("fold", as_dict=True).items())
+    rarer = {site: rarer_class(rows) for (site,), rows in sites}
+    if tiny := [site for site, count in rarer.items() if count < FEW]:
         yield f"Too few outcomes to score: {quoted(tiny)}. `folds` can group sites."
-    if len(small := sites.filter(pl.col("rarer").is_between(FEW, SMALL - 1))["fold"]):
+    if small := [site for site, count in rarer.items() if FEW <= count < SMALL]:
         yield f"Fewer than {SMALL} of one class, so scores are unreliable: {quoted(small)}."

@@ -13,7 +13,7 @@ TELLING_AUROC = 0.7
 MOST_HABITS = 5
 
 
-def _counts(examples: Examples) -> tuple[pl.DataFrame, pl.DataFrame]:
+def count_codes(examples: Examples) -> tuple[pl.DataFrame, pl.DataFrame]:
     """How often each row has each code, and the sizes of the sites that are large enough."""
     subjects = pl.col("subject").n_unique()
     sizes = (
@@ -28,8 +28,7 @@ def _counts(examples: Examples) -> tuple[pl.DataFrame, pl.DataFrame]:
     )
 
 
-def codes_that_sites_lack(examples: Examples) -> Iterator[str]:
-    counts, sizes = _counts(examples)
+def codes_that_sites_lack(counts: pl.DataFrame, sizes: pl.DataFrame) -> Iterator[str]:
     if sizes.height < 2:
         return
     codes = counts.group_by("fold", "code").agg(
@@ -57,9 +56,8 @@ def codes_that_sites_lack(examples: Examples) -> Iterator[str]:
             yield f"{site!r} never records {quoted(lacks, 5)}, which are common at another site."
 
 
-def telling_habits(examples: Examples) -> Iterator[str]:
+def telling_habits(counts: pl.DataFrame, sizes: pl.DataFrame) -> Iterator[str]:
     """The codes whose count alone best tells one site from the rest."""
-    counts, sizes = _counts(examples)
     if sizes.height < 2:
         return
     total, here, having = sizes["rows"].sum(), pl.col("rows"), pl.col("having")

@@ -13,6 +13,8 @@ from crossward.features.vocabulary import Vocabulary
 FEWEST_SUBJECTS = 20
 QUANTILES = (0.1, 0.5, 0.9)
 SMALLEST_FACTOR = 1.5
+WELL_KNOWN = 20  # distinct quantiles
+FAR = 3  # times the whole range in training
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Clash:
         low, high = sorted((self.median, self.reference_median))
         if abs(1.8 * low + 32 - high) < 4 and 30 < low < 42:
             return "Fahrenheit against Celsius"
+        if not self.reference_median:
+            return "another unit"
         return f"a factor of about {self.median / self.reference_median:.3g}"
 
 
@@ -42,15 +46,21 @@ def clashes_between_sites(examples: Examples) -> Iterator[Clash]:
 
 def clashes_with_model(examples: Examples, vocabulary: Vocabulary) -> Iterator[Clash]:
     scales = dict(zip(vocabulary.codes, vocabulary.scales, strict=False))
-    for code, site, here in _ranges(examples).select("code", "site", "range").rows():
+    ranges = _ranges(examples, fewest=1).select("code", "site", "range", "subjects")
+    for code, site, here, subjects in ranges.rows():
         if code in scales:
             quantiles, levels = scales[code]
             usual = np.interp(ndtri(QUANTILES), levels, quantiles).tolist()
-            if len(quantiles) > 2 and _apart(here, usual):
+            apart = (
+                _apart(here, usual)
+                if subjects >= FEWEST_SUBJECTS
+                else _far_outside(here, quantiles)
+            )
+            if len(quantiles) > 2 and apart:
                 yield Clash(code, f"at {site!r}", "in the training data", here[1], usual[1])
 
 
-def _ranges(examples: Examples) -> pl.DataFrame:
+def _ranges(examples: Examples, fewest: int = FEWEST_SUBJECTS) -> pl.DataFrame:
     inputs = examples.inputs.drop_nulls("value")
     value = pl.col("value")
     return (
@@ -61,9 +71,21 @@ def _ranges(examples: Examples) -> pl.DataFrame:
             *(value.quantile(q).alias(str(q)) for q in QUANTILES),
             subjects=pl.col("subject").n_unique(),
         )
-        .filter(pl.col("subjects") >= FEWEST_SUBJECTS)
+        .filter(pl.col("subjects") >= fewest)
         .with_columns(range=pl.concat_list(map(str, QUANTILES)))
         .sort("code", "subjects", "site", descending=[False, True, False])
+    )
+
+
+def _far_outside(here: list[float], quantiles: list[float]) -> bool:
+    """A few patients can all be very ill, so they must lie far beyond anyone in training."""
+    lowest, highest = quantiles[0], quantiles[-1]
+    gap = max(here[0] - highest, lowest - here[2])
+    return (
+        len(quantiles) >= WELL_KNOWN
+        and lowest >= 0
+        and here[1] > 0
+        and gap > FAR * (highest - lowest)
     )
 
 

@@ -4,7 +4,7 @@ import logging
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 
 StudyFile = Annotated[Path, typer.Argument(help="The study file (YAML).")]
+ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
 OutFolder = Annotated[Path, typer.Option(help="The folder to write to.")]
 Subjects = Annotated[int, typer.Option(help="Subjects at each hospital.")]
 
@@ -123,17 +124,68 @@ def train(
 
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(help="A model folder.")],
+    model: ModelFolder,
     study: StudyFile,
     out: Annotated[Path, typer.Option(help="The .csv or .parquet file to write.")],
     as_of: Annotated[
         str | None, typer.Option(help="The present: a timestamp, or a duration into each stay.")
     ] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the embedding h.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Add the main contributions.")] = False,
 ) -> None:
     """Give a risk to each stay in the study's data. Needs no task and no outcomes."""
-    table = crossward.predict(model, study, out, as_of=as_of, embeddings=embeddings)
+    table = crossward.predict(
+        model, study, out, as_of=as_of, embeddings=embeddings, explain=explain
+    )
     printing.print_statuses(table, out)
+
+
+@app.command()
+def shift(model: ModelFolder, study: StudyFile, out: OutFolder) -> None:
+    """Show how new data differ from the training data. Needs no outcomes."""
+    printing.print_results(crossward.shift(model, study, out), out)
+
+
+@app.command()
+def evaluate(
+    predictions: Annotated[
+        Path, typer.Argument(help="A table with site, subject_id, label and risk.")
+    ],
+    out: OutFolder,
+    study: Annotated[
+        Path | None, typer.Option(help="A study file to take the labels from.")
+    ] = None,
+    subgroups: Annotated[str, typer.Option(help="Columns, separated by commas.")] = "",
+    thresholds: Annotated[str, typer.Option(help="Risks that raise an alert, as in 0.1,0.2.")] = "",
+) -> None:
+    """Judge anyone's predictions: discrimination, calibration, decisions and subgroups."""
+    results = crossward.evaluate(
+        predictions, out, study=study, subgroups=_listed(subgroups), thresholds=_listed(thresholds)
+    )
+    printing.print_results(results, out)
+
+
+@app.command()
+def recalibrate(
+    model: ModelFolder,
+    study: StudyFile,
+    out: Annotated[Path, typer.Option(help="The new model folder to write.")],
+    slope: Annotated[
+        bool, typer.Option("--slope", help="Fit a slope as well as an intercept.")
+    ] = False,
+    prevalence: Annotated[
+        float | None, typer.Option(help="A known outcome rate, in place of outcomes.")
+    ] = None,
+) -> None:
+    """Fit a model's risks to a new site, and write a new model."""
+    new = crossward.recalibrate(model, study, out, slope=slope, prevalence=prevalence)
+    printing.print_recalibration(new.recalibrations[-1], out)
+
+
+@app.command()
+def stress(model: ModelFolder, study: StudyFile, out: OutFolder) -> None:
+    """Show what happens to the model if practice changes."""
+    printing.print_results(crossward.stress(model, study, out), out)
 
 
 @app.command()
@@ -146,6 +198,10 @@ def convert(
 ) -> None:
     """Write the study's data and labels as MEDS."""
     print(f"Study file: {crossward.convert(study, out, predictions=predictions)}")
+
+
+def _listed(text: str) -> list[Any]:
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def main() -> None:

@@ -84,6 +84,28 @@ def print_results(results: dict[str, Any], out: Path) -> None:
     print(f"Report: {out / 'report.html'}")
 
 
+def print_recalibration(record: dict[str, Any], out: Path) -> None:
+    print(
+        f"The log odds become {record['intercept']:+.3f} + {record['slope']:.3f} x the old ones. The "
+        f"mean risk goes from {record['mean_risk_before']:.2%} to {record['mean_risk_after']:.2%}."
+    )
+    if record["before"]:
+        both = record["before"], record["after"]
+        rows = [["", "before", "after, cross-validated", ""]]
+        for name, key in (("Observed/expected", "observed_over_expected"), ("Slope", "slope")):
+            rows.append(
+                [
+                    name,
+                    *("{value:.2f} ({low:.2f} to {high:.2f})".format(**side[key]) for side in both),
+                    "",
+                ]
+            )
+        for name, key in (("Log loss", "log_loss"), ("Brier", "brier"), ("ECE", "ece")):
+            rows.append([name, *(f"{side[key]:.4f}" for side in both), ""])
+        _print_table(rows)
+    print(f"Model: {out}")
+
+
 def print_statuses(table: "pl.DataFrame", out: Path) -> None:
     counts = table["status"].value_counts().sort("status").iter_rows()
     print(f"{out}: {', '.join(f'{count:,} {status}' for status, count in counts)}")

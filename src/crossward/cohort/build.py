@@ -10,12 +10,13 @@ import polars as pl
 from crossward.cohort.cut import cut_inputs
 from crossward.cohort.eligibility import eligible
 from crossward.cohort.examples import Examples
-from crossward.cohort.flow import UNKNOWN, Flow, Step, count_steps
+from crossward.cohort.flow import MOVED, UNKNOWN, Flow, Step, count_steps
 from crossward.cohort.groups import assign_folds, is_period
 from crossward.cohort.harmonise import harmonise, usual_units
 from crossward.cohort.recordings import cut_recordings, in_order
 from crossward.cohort.settings import NONE, CohortSettings, Task
 from crossward.cohort.splits import split_subjects
+from crossward.cohort.subgroups import PREFIX, with_levels
 from crossward.errors import InputError
 from crossward.sources.records import Records
 
@@ -23,6 +24,7 @@ COLUMNS = (
     *("stay", "subject", "subject_id", "stay_id", "order", "site", "environment", "start"),
     *("prediction_time", "label", "known_at", "true_risk", "excluded"),
 )
+SUBGROUPS = pl.selectors.starts_with(PREFIX)
 FINGERPRINT_ROWS = 500_000
 
 
@@ -58,7 +60,7 @@ class Cohort:
         """Changes with any row, label, split or input."""
         digest = hashlib.sha256()
         recordings = self.examples.recordings.select("row", "modality", "hours", "digest")
-        for table in (self.examples.rows, self.examples.inputs, recordings):
+        for table in (self.examples.rows.drop(SUBGROUPS), self.examples.inputs, recordings):
             for part in table.iter_slices(FINGERPRINT_ROWS):
                 digest.update(part.write_csv().encode())
         return digest.hexdigest()
@@ -110,7 +112,7 @@ def build_cohort(sources: Sequence[Records], settings: CohortSettings) -> Cohort
         for number, records in enumerate(sources)
     )
     units = usual_units(inputs)
-    rows = rows.drop("row", "stay", "order", "excluded", "at_home")
+    rows = with_levels(rows.drop("row", "stay", "order", "excluded", "at_home"), settings.subgroups)
     kinds = {name: kind for records in sources for name, kind in records.columns.kinds.items()}
     examples = Examples(rows, harmonise(inputs, units), in_order(recordings))
     return Cohort(examples, flow.points.height, steps, calendar, units, kinds)
@@ -119,7 +121,7 @@ def build_cohort(sources: Sequence[Records], settings: CohortSettings) -> Cohort
 def _merged(flows: list[Flow]) -> Flow:
     """Separate sources hold separate people, whatever their ids."""
     points = pl.concat(
-        flow.points.select(*COLUMNS, source=number) for number, flow in enumerate(flows)
+        flow.points.select(*COLUMNS, SUBGROUPS, source=number) for number, flow in enumerate(flows)
     )
     subject = (pl.col("source").cast(pl.Int64) * 2**32 + pl.col("subject")).rank("dense")
     reasons = tuple(reason for flow in flows for reason in flow.reasons)
@@ -140,7 +142,7 @@ def _one_site_a_subject(flow: Flow, hold_out: str) -> Flow:
     )
     points = flow.points.join(homes, on="subject", how="left")
     points = points.with_columns(at_home=pl.col("site") == pl.col("home")).drop("home")
-    reason = f"Subject's first eligible stay was in another {hold_out}"
+    reason = f"{MOVED} {hold_out}"
     return Flow(points, flow.reasons).exclude(reason, ~pl.col("at_home"))
 
 

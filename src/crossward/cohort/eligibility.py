@@ -8,8 +8,10 @@ from crossward.cohort.groups import environment_of, group_of
 from crossward.cohort.label_file import from_file, labelled_points
 from crossward.cohort.readmission import readmission
 from crossward.cohort.settings import NONE, CohortSettings, Criterion, Task
+from crossward.cohort.subgroups import PREFIX
 from crossward.cohort.timing import prediction_points
 from crossward.errors import InputError
+from crossward.sources.cells import as_text
 from crossward.sources.records import Records
 
 LABELLERS = {
@@ -32,10 +34,14 @@ def eligible(records: Records, settings: CohortSettings, task: Task) -> Flow:
         if task.true_risk
         else pl.lit(None, pl.Float64),
     )
+    for name in settings.subgroups:
+        if records.columns.sources(name, "subgroups") & records.columns.id_columns:
+            raise InputError(f"subgroups: {name!r} is made from an id. Name a group of patients.")
+        cells = as_text(records.columns.cells(name, "subgroups"))
+        flow = flow.with_columns(**{PREFIX + name: flow.by_stay(cells)})
     group = "site" if settings.hold_out == NONE else settings.hold_out
     flow = flow.exclude(f"No {group} recorded", pl.col("site").is_null())
-    for name, criterion in settings.include.items():
-        flow = _apply(flow, records, name, criterion)
+    flow = with_criteria(flow, records, settings)
     if records.has_end:
         flow = flow.exclude("Stay ends before it starts", pl.col("end") < pl.col("start"))
         if task.predict_at == "discharge":
@@ -44,6 +50,12 @@ def eligible(records: Records, settings: CohortSettings, task: Task) -> Flow:
             ended = pl.col("end") < pl.col("prediction_time")
             flow = flow.exclude("Stay ended before the prediction time", ended)
     return LABELLERS[task.kind](flow, records, task)
+
+
+def with_criteria(flow: Flow, records: Records, settings: CohortSettings) -> Flow:
+    for name, criterion in settings.include.items():
+        flow = _apply(flow, records, name, criterion)
+    return flow
 
 
 def _apply(flow: Flow, records: Records, name: str, criterion: Criterion) -> Flow:

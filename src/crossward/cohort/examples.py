@@ -1,5 +1,6 @@
 """What the methods are handed: nothing in it comes from after the prediction time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -68,6 +69,32 @@ class Examples:
         return Examples(
             self.rows.filter(keep), kept(self.inputs), kept(self.recordings), self.cache
         )
+
+    def slice(self, start: int, length: int) -> "Examples":
+        def part(table: pl.DataFrame) -> pl.DataFrame:
+            first, stop = table["row"].search_sorted(pl.Series([start, start + length]), "left")
+            return table[first:stop].with_columns(pl.col("row") - start)
+
+        rows = self.rows.slice(start, length)
+        return Examples(rows, part(self.inputs), part(self.recordings), self.cache)
+
+    def with_rows(self, rows: pl.DataFrame) -> "Examples":
+        return replace(self, rows=rows)
+
+    @classmethod
+    def of_separate_sources(cls, parts: Sequence["Examples"]) -> "Examples":
+        """They hold separate people, whatever their numbers."""
+        starts = np.cumsum([0, *map(len, parts)]).tolist()
+        rows = pl.concat(part.rows.with_columns(source=n) for n, part in enumerate(parts))
+        inputs, recordings = (
+            pl.concat(
+                getattr(p, name).with_columns(pl.col("row") + s)
+                for p, s in zip(parts, starts, strict=False)
+            )
+            for name in ("inputs", "recordings")
+        )
+        subject = pl.struct("source", "subject").rank("dense")
+        return cls(rows.with_columns(subject=subject).drop("source"), inputs, recordings)
 
     def without(self, modality: str) -> "Examples":
         if modality == RECORD:

@@ -7,6 +7,7 @@ import polars as pl
 
 # Rows with this mark are otherwise eligible, so pretraining may use them.
 UNKNOWN = "Outcome unknown"
+MOVED = "Subject's first eligible stay was in another"
 NO_SITE = "(blank)"
 
 

@@ -50,6 +50,16 @@ class Timing(Settings):
     lookback: Duration | None = None
     signal_length: Duration = Field(timedelta(seconds=60), gt=timedelta(0))  # its last stretch
 
+    @property
+    def in_words(self) -> str:
+        """When it is predicted, in words."""
+        at = self.predict_at
+        if isinstance(at, Every):
+            return f"every {format_duration(at.every)} of the stay"
+        if isinstance(at, timedelta):
+            return f"{format_duration(at)} into the stay"
+        return "at discharge" if at else "from what is recorded for the stay"
+
 
 class Task(Timing):
     kind: Literal["column", "mortality", "deterioration", "readmission", "labels"] = "column"
@@ -109,16 +119,6 @@ class Task(Timing):
         }[self.kind]
         return f"{what} within {format_duration(self.horizon)}" if self.horizon else what
 
-    @property
-    def timing(self) -> str:
-        """When it is predicted, in words."""
-        at = self.predict_at
-        if isinstance(at, Every):
-            return f"every {format_duration(at.every)} of the stay"
-        if isinstance(at, timedelta):
-            return f"{format_duration(at)} into the stay"
-        return "at discharge" if at else "from what is recorded for the stay"
-
 
 class Criterion(Settings):
     where: str
@@ -135,6 +135,7 @@ class CohortSettings(Settings):
     include: dict[str, Criterion] = {}
     hold_out: str = "site"
     environment: Names = ()
+    subgroups: Names = Field((), max_length=20)
     folds: int | None = Field(None, ge=2, le=50)
     seed: int = Field(0, ge=0, lt=2**31 - 1000)
 

@@ -31,3 +31,8 @@ def split_subjects(rows: pl.DataFrame, seed: int) -> pl.Series:
         dealt.append(members.select("subject", part=pl.Series(_CYCLE[places], dtype=pl.String)))
     parts = rows.join(pl.concat(dealt), on="subject", how="left", maintain_order="left")
     return parts["part"].fill_null("training")
+
+
+def rarer_class(rows: pl.DataFrame) -> int:
+    """How many subjects have the rarer label."""
+    return min(rows["subject"].filter(rows["label"] == label).n_unique() for label in (0, 1))

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from crossward.cohort.examples import RECORD, Examples
-from crossward.experiment.scoring import Scores
+from crossward.evaluation.scoring import Scores
 from crossward.settings import FEW
 
 

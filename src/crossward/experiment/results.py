@@ -1,6 +1,6 @@
 """results.json: every figure in the report, and no row, id or small count."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,20 +8,24 @@ import polars as pl
 
 from crossward.cohort.build import Cohort
 from crossward.cohort.settings import Task
+from crossward.evaluation.assessment import assess
+from crossward.evaluation.counts import by_site, shown
 from crossward.experiment.modalities import contributions, modality_coverage
-from crossward.experiment.scoring import Scores, rarer_class
 from crossward.metrics.scores import score
-from crossward.settings import FEW, SMALL
-
-FORMAT_VERSION = 1
 
 
 def summarise(
-    cohort: Cohort, task: Task, predictions: pl.DataFrame, fits: list[dict[str, Any]], seed: int
+    cohort: Cohort,
+    task: Task,
+    predictions: pl.DataFrame,
+    fits: list[dict[str, Any]],
+    thresholds: Sequence[float],
+    seed: int,
 ) -> dict[str, Any]:
-    sites = dict(sorted(cohort.labelled.partition_by("fold", as_dict=True).items()))
-    counted = [site for (site,), rows in sites.items() if rarer_class(rows) >= FEW]
-    scores = Scores(predictions, counted, seed)
+    assessed = assess(predictions, cohort.labelled, thresholds, seed)
+    sites = assessed.pop("sites")
+    counted = [name for name, site in sites.items() if site["counted"]]
+    tested = [name for name in counted if name in predictions["held_out"]] or counted
     maps: dict[str, Any] = {}
     for fit in fits:
         if found := fit.pop("map", None):
@@ -29,17 +33,12 @@ def summarise(
                 fit["method"], found | {"held_out": fit["held_out"], "seed": fit["seed"]}
             )
     return {
-        "format_version": FORMAT_VERSION,
         "fingerprint": cohort.fingerprint,
         "outcome": task.outcome,
-        "timing": task.timing,
-        "cohort": _cohort(cohort)
-        | {"sites": {site: _site(rows) for (site,), rows in sites.items()}},
-        "scores": scores.by_method(),
-        "differences": scores.differences(),
-        "best_possible": _best_possible(
-            [sites[site,] for site in scores.sites["external"] or counted]
-        ),
+        "timing": task.in_words,
+        "cohort": _cohort(cohort) | {"sites": sites},
+        **assessed,
+        "best_possible": _best_possible([cohort.labelled.filter(fold=name) for name in tested]),
         "modalities": {
             "coverage": modality_coverage(cohort.examples),
             "adds": contributions(predictions, counted, seed),
@@ -50,25 +49,10 @@ def summarise(
     }
 
 
-def jsonable(value: Any) -> Any:
-    """Plain containers, with an undefined figure as null."""
-    if isinstance(value, dict):
-        return {key: jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    return value
-
-
-def _shown(count: int) -> int | None:
-    return None if 0 < count < FEW else count
-
-
 def _cohort(cohort: Cohort) -> dict[str, Any]:
     """A hidden count could be had by subtraction, so then the totals around it are rounded."""
     sizes = cohort.labelled["fold"].value_counts()["count"]
-    hides = None in map(_shown, [*sizes, *(step.excluded for step in cohort.flow)])
+    hides = None in map(shown, [*sizes, *(step.excluded for step in cohort.flow)])
 
     def total(count: int) -> int:
         return round(count, -1) if hides else count
@@ -80,33 +64,12 @@ def _cohort(cohort: Cohort) -> dict[str, Any]:
         "flow": [
             {
                 "reason": step.reason,
-                "excluded": _shown(step.excluded),
+                "excluded": shown(step.excluded),
                 "remaining": total(step.remaining),
-                "by_site": _by_site(step.by_site),
+                "by_site": by_site(step.by_site),
             }
             for step in cohort.flow
         ],
-    }
-
-
-def _by_site(counts: dict[str, int]) -> dict[str, int | None]:
-    """A lone hidden count takes the next smallest with it, or the step's total would give it away."""
-    hidden = sum(_shown(count) is None for count in counts.values())
-    smallest = sorted(counts, key=counts.__getitem__)[: 2 if hidden == 1 else hidden]
-    return {site: None if site in smallest else count for site, count in counts.items()}
-
-
-def _site(rows: pl.DataFrame) -> dict[str, Any]:
-    rarer = rarer_class(rows)
-    return {
-        "members": rows["site"].n_unique(),
-        "rows": _shown(rows.height),
-        "subjects": _shown(rows["subject"].n_unique()),
-        "outcomes": None
-        if _shown(rarer) is None or _shown(rows.height) is None
-        else int(rows["label"].sum()),
-        "small": rarer < SMALL,
-        "counted": rarer >= FEW,
     }
 
 

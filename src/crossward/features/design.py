@@ -9,7 +9,7 @@ from scipy import sparse
 from crossward.cohort.examples import Examples
 from crossward.features.fitted import AnyModality, Features
 from crossward.features.modalities.base import Cache, each
-from crossward.features.summaries import summary_matrices
+from crossward.features.summaries import summary_matrices, value_columns
 
 # From a code's sparse values and counts to the record's columns.
 RecordColumns = Callable[[sparse.csr_matrix, sparse.csr_matrix], list[sparse.csr_matrix]]
@@ -24,6 +24,30 @@ def design_blocks(
     for modality, table in features.recordings(examples):
         blocks.append(_block(modality, table, len(examples), examples.cache, offset))
     return blocks
+
+
+def by_code(
+    parts: sparse.spmatrix, blocks: list[sparse.csr_matrix], features: Features
+) -> pl.DataFrame:
+    """From the part of each column of `blocks` in each row's log odds, to `Predictor.attribute`."""
+    codes = features.vocabulary.codes
+    values = [codes[number] for number in value_columns(features.vocabulary)]
+    counts = codes * ((blocks[0].shape[1] - len(values)) // max(len(codes), 1))
+    others = [
+        m.name
+        for m, b in zip(features.modalities, blocks[1:], strict=True)
+        for _ in range(b.shape[1])
+    ]
+    parts = parts.tocoo()
+    is_count = (parts.col >= len(values)) & (parts.col < blocks[0].shape[1])
+    return pl.DataFrame(
+        {
+            "row": parts.row.astype(np.uint32),
+            "code": pl.Series([*values, *counts, *others], dtype=pl.String).gather(parts.col),
+            "value": parts.data * ~is_count,
+            "measured": parts.data * is_count,
+        }
+    ).cast({pl.Float32: pl.Float64})
 
 
 def with_absences(

@@ -27,6 +27,16 @@ def summarise(encoded: pl.DataFrame, by: list[str]) -> pl.DataFrame:
     )
 
 
+def value_columns(vocabulary: Vocabulary) -> list[int]:
+    """The code of each column of summaries."""
+    return [*range(len(vocabulary.scales)), *_timed(vocabulary) * (len(SUMMARIES) - 1)]
+
+
+def _timed(vocabulary: Vocabulary) -> list[int]:
+    numeric = vocabulary.codes[: len(vocabulary.scales)]
+    return [number for number, code in enumerate(numeric) if not code.startswith(STATIC_PREFIX)]
+
+
 def summary_matrices(
     examples: Examples, vocabulary: Vocabulary, offset: float = 0.0
 ) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
@@ -37,14 +47,13 @@ def summary_matrices(
         shape=(len(examples), len(vocabulary.codes)),
         dtype=np.float32,
     )
-    numeric = vocabulary.codes[: len(vocabulary.scales)]
-    timed = [number for number, code in enumerate(numeric) if not code.startswith(STATIC_PREFIX)]
+    timed = _timed(vocabulary)
     table = table.drop_nulls("mean")
     position = (table["row"].to_numpy(), table["code"].to_numpy())
     blocks = [
         sparse.csr_matrix(
             (table[name].to_numpy() + np.float32(offset), position),
-            shape=(len(examples), len(numeric)),
+            shape=(len(examples), len(vocabulary.scales)),
         )
         for name in SUMMARIES
     ]

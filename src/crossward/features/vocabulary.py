@@ -68,6 +68,12 @@ class Vocabulary:
     def has_events(self) -> bool:
         return not all(code.startswith(STATIC_PREFIX) for code in self.codes)
 
+    @property
+    def variables(self) -> list[str]:
+        """The variable that each code belongs to. A category's code is `variable=category`."""
+        numeric = len(self.scales)
+        return [*self.codes[:numeric], *(code.partition("=")[0] for code in self.codes[numeric:])]
+
     def usable(self, examples: Examples) -> pl.DataFrame:
         """The recordings of known modalities, less signals that have no known channel."""
         known = [

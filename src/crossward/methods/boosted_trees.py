@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import lightgbm
 import numpy as np
+import polars as pl
 from scipy import sparse
 
 from crossward.cohort.examples import Examples
-from crossward.features.design import design_blocks, with_absences
+from crossward.features.design import by_code, design_blocks, with_absences
 from crossward.features.fitted import Features
 from crossward.methods.contract import Job, Method, Prediction
 from crossward.settings import FEW
@@ -26,6 +28,12 @@ class Trees:
     def predict(self, examples: Examples) -> Prediction:
         design = _design(examples, self.features)
         return Prediction(np.asarray(self.booster.predict(design, raw_score=True)))
+
+    def attribute(self, examples: Examples) -> pl.DataFrame:
+        """TreeSHAP."""
+        blocks = _blocks(examples, self.features)
+        parts: Any = self.booster.predict(sparse.hstack(blocks, format="csr"), pred_contrib=True)
+        return by_code(parts[:, :-1], blocks, self.features)
 
     def save(self, folder: Path) -> None:
         (folder / "trees.txt").write_bytes(self.booster.model_to_string().encode())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import polars as pl
 
 from crossward.cohort.examples import Examples
 from crossward.features.fitted import Features
@@ -39,6 +40,12 @@ class Prediction(NamedTuple):
 
 class Predictor(Protocol):
     def predict(self, examples: Examples) -> Prediction: ...
+
+    def attribute(self, examples: Examples) -> pl.DataFrame:
+        """Parts of the log odds, by `row` and `code` (or modality): `value` and `measured`.
+
+        A row's parts add up to its log odds, less a constant.
+        """
 
     def save(self, folder: Path) -> None: ...
 

@@ -17,7 +17,7 @@ from crossward.features.fitted import Features
 from crossward.methods.contract import Job, Predictor
 from crossward.methods.registry import get_method
 from crossward.methods.settings import MethodSettings
-from crossward.metrics.calibration import fit_calibration
+from crossward.metrics.recalibration import fit_calibration
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class Fitted:
         logits, embedding = self.predictor.predict(examples)
         intercept, slope = self.calibration
         return expit(intercept + slope * logits.astype(np.float64)), embedding
+
+    def log_odds(self, examples: Examples) -> np.ndarray:
+        intercept, slope = self.calibration
+        return intercept + slope * self.predictor.predict(examples).logits.astype(np.float64)
 
     def save(self, folder: Path) -> None:
         fitted = {

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from crossward.cohort.examples import Examples
-from crossward.features.design import design_blocks, with_absences
+from crossward.features.design import by_code, design_blocks, with_absences
 from crossward.features.fitted import Features
 from crossward.methods.contract import Job, Method, Prediction
 
@@ -26,6 +27,10 @@ class Logistic:
     def predict(self, examples: Examples) -> Prediction:
         design = _design(examples, self.features)
         return Prediction(design @ np.array(self.weights) + self.intercept)
+
+    def attribute(self, examples: Examples) -> pl.DataFrame:
+        blocks = design_blocks(examples, self.features, _record)
+        return by_code(sparse.hstack(blocks) @ sparse.diags(self.weights), blocks, self.features)
 
     def save(self, folder: Path) -> None:
         fitted = {"weights": self.weights, "intercept": self.intercept}

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 import torch
 from safetensors.torch import load_file, save
 
@@ -15,6 +16,7 @@ from crossward.features.fitted import Features
 from crossward.features.tokens import Tokeniser
 from crossward.methods.contract import Job, Method, Prediction
 from crossward.methods.settings import SearchSpace
+from crossward.networks.attribution import modality_contributions, token_contributions
 from crossward.networks.batch import Source, TokenSpace
 from crossward.networks.network import Network
 from crossward.networks.settings import NetworkSettings
@@ -42,6 +44,25 @@ class NeuralPredictor:
     def predict(self, examples: Examples) -> Prediction:
         h, logits = self.network.infer(Batches(examples, self.features, self.tokeniser))
         return Prediction(logits.numpy(), h.numpy())
+
+    def attribute(self, examples: Examples) -> pl.DataFrame:
+        source, found = Batches(examples, self.features, self.tokeniser), []
+        codes = pl.Series(self.features.vocabulary.codes, dtype=pl.String)
+        self.network.eval()
+        for rows in torch.arange(source.rows).split(self.network.rows_at_once):
+            batch = source.take(rows)
+            value, measured = token_contributions(self.network, batch)
+            row, code = rows[batch.tokens.row].numpy(), codes.gather(batch.tokens.code.numpy())
+            found.append(
+                {"row": row, "code": code, "value": value.numpy(), "measured": measured.numpy()}
+            )
+            for number, part in modality_contributions(self.network, batch).items():
+                name = self.features.modalities[number].name
+                found.append(
+                    {"row": rows.numpy(), "code": name, "value": part.numpy(), "measured": 0.0}
+                )
+        types: Any = {"row": pl.UInt32, "value": pl.Float64, "measured": pl.Float64}
+        return pl.concat(pl.DataFrame(part).cast(types) for part in found)
 
     def save(self, folder: Path) -> None:
         shape = {

@@ -39,6 +39,11 @@ GROUPS = {
 }
 
 
+def title(method: str) -> str:
+    """Someone else's method keeps its own name."""
+    return TITLES.get(method, method)
+
+
 def expand(names: Iterable[str]) -> tuple[str, ...]:
     """The methods that these names stand for, once each and in order."""
     methods = tuple(dict.fromkeys(m for name in names for m in GROUPS.get(name, (name,))))

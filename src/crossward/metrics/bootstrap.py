@@ -7,7 +7,9 @@ import numpy as np
 from crossward.metrics.scores import SCORES, Scorer
 
 RESAMPLES = 1000
-CELLS_AT_ONCE = 2_000_000
+CELLS_AT_ONCE = 500_000
+# More subjects than this are dealt at random into as many groups, which are resampled whole.
+MOST_UNITS = 4000
 
 
 def resample_scores(
@@ -20,13 +22,16 @@ def resample_scores(
     All samples share each draw of subjects, so differences between them are paired.
     """
     subjects = np.unique(np.concatenate([subject for subject, _, _ in samples]))
-    members = [np.searchsorted(subjects, subject) for subject, _, _ in samples]
-    scorers = [Scorer(label, risk) for _, label, risk in samples]
-    n = len(subjects)
-    at_once = max(8, CELLS_AT_ONCE // max(map(len, members)))
+    n = min(len(subjects), MOST_UNITS)
+    unit = random.permutation(len(subjects)) % n
+    scorers = [
+        Scorer(label, risk, unit[np.searchsorted(subjects, subject)], n)
+        for subject, label, risk in samples
+    ]
+    at_once = max(8, CELLS_AT_ONCE // max(n, *(2 * int(label.sum()) for _, label, _ in samples)))
 
     def scored(weights: np.ndarray) -> np.ndarray:
-        return np.stack([scorer(weights[m]) for scorer, m in zip(scorers, members, strict=True)])
+        return np.stack([scorer(weights) for scorer in scorers])
 
     estimate, parts = scored(np.ones((n, 1))), []
     for done in range(0, resamples, at_once):

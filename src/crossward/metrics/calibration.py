@@ -1,58 +1,108 @@
-"""Bringing risks into line with outcomes, and showing how far apart they are."""
+"""How far risks lie from outcomes: observed/expected, intercept, slope and a smooth curve."""
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
-from scipy.stats import binomtest
+from scipy.special import expit, logit
 
-from crossward.metrics.scores import risk_bins
+from crossward.metrics.estimates import UNDEFINED, Estimate, Subjects, estimate
 from crossward.settings import FEW
 
-# Prior standard deviations of the shift at the mean and of the log slope.
-PRIOR = np.array([0.5, 0.25])
+CURVE_POINTS = 25
+# For a restricted cubic spline: the fewest subjects of the rarer class, and the knots' quantiles.
+KNOTS = ((150, (0.05, 0.35, 0.65, 0.95)), (25, (0.1, 0.5, 0.9)))
+NEWTON_STEPS = 40
 
 
-def fit_calibration(logits: np.ndarray, label: np.ndarray) -> tuple[float, float]:
-    """An intercept and a slope on the log odds, shrunk toward no change on few rows.
+def log_odds(risk: np.ndarray) -> np.ndarray:
+    """A risk of exactly 0 or 1 counts as one in a million from it."""
+    return logit(risk.clip(1e-6, 1 - 1e-6))
 
-    The slope is positive, so calibration never changes the order of the risks.
+
+def log_loss(label: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, logits) - label * logits
+
+
+def observed_over_expected(label: np.ndarray, risk: np.ndarray, subjects: Subjects) -> Estimate:
+    observed, expected = label.sum(), risk.sum()
+    if not observed or not expected:
+        return UNDEFINED
+    error = subjects.error(label / observed - risk / expected)
+    return estimate(np.log(observed / expected), error, _freedom(label, subjects), "log")
+
+
+def intercept(label: np.ndarray, risk: np.ndarray, subjects: Subjects) -> Estimate:
+    """Calibration in the large: the shift of the log odds, with the slope held at 1."""
+    return _last_weight(np.ones((len(label), 1)), label, log_odds(risk), subjects)
+
+
+def slope(label: np.ndarray, risk: np.ndarray, subjects: Subjects) -> Estimate:
+    x = log_odds(risk)
+    return _last_weight(np.stack([np.ones(len(x)), x - x.mean()], 1), label, 0.0, subjects)
+
+
+def smooth_curve(label: np.ndarray, risk: np.ndarray, subjects: Subjects) -> list[dict[str, float]]:
+    """The observed rate as a spline in the log odds, with a pointwise 95% band.
+
+    It stops short of the lowest and highest risks, which belong to single patients.
     """
-    centre = float(logits.mean())
-    x = logits.astype(np.float64) - centre
+    x, tail = log_odds(risk), min(0.4, max(0.01, FEW / subjects.count))
+    rarer = _freedom(label, subjects) + 1
+    knots = np.unique(np.quantile(x, next((at for least, at in KNOTS if rarer >= least), ())))
+    for spline in (knots, knots[:0]):  # a score with few levels may support only a line
+        if fit := _regression(_basis(x, spline), label, 0.0, subjects):
+            break
+    else:
+        return []
+    weights, covariance = fit
+    predicted = np.linspace(*expit(np.quantile(x, [tail, 1 - tail])), CURVE_POINTS)
+    grid = _basis(log_odds(predicted), spline)
+    centre, half = grid @ weights, 1.96 * np.sqrt(((grid @ covariance) * grid).sum(1).clip(0))
+    return [
+        {"predicted": p, "observed": expit(c), "low": expit(c - h), "high": expit(c + h)}
+        for p, c, h in zip(predicted, centre, half, strict=True)
+    ]
 
-    def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
-        scaled = np.exp(change[1]) * x
-        eta = centre + change[0] + scaled
-        residual = expit(eta) - label
-        value = (np.logaddexp(0, eta) - label * eta).sum() + ((change / PRIOR) ** 2).sum() / 2
-        return value, np.array([residual.sum(), residual @ scaled]) + change / PRIOR**2
 
-    shift, log_slope = minimize(loss, np.zeros(2), jac=True, bounds=[(-9, 9), (-4, 4)]).x
-    slope = float(np.exp(log_slope))
-    return float(centre + shift - slope * centre), slope
+def _freedom(label: np.ndarray, subjects: Subjects) -> int:
+    """The precision rests on the subjects of the rarer class."""
+    return min(subjects.having(label == 1), subjects.having(label == 0)) - 1
 
 
-def calibration_curve(label: np.ndarray, risk: np.ndarray) -> list[dict[str, float]]:
-    """Mean risk and observed rate in tenths of risk, with Wilson intervals.
+def _basis(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """A cubic spline that is straight beyond its outer knots."""
 
-    Neighbouring tenths merge until each holds a few of both classes, so that no point gives away
-    a small count.
-    """
-    bins = risk_bins(risk)
-    columns = np.stack([np.bincount(bins), np.bincount(bins, label), np.bincount(bins, risk)], 1)
-    merged: list[np.ndarray] = []
-    pending = np.zeros(3)
-    for column in columns:
-        pending = pending + column
-        if min(pending[1], pending[0] - pending[1]) >= FEW:
-            merged.append(pending)
-            pending = np.zeros(3)
-    if merged:
-        merged[-1] = merged[-1] + pending
-    points = []
-    for rows, outcomes, risks in merged:
-        low, high = binomtest(int(outcomes), int(rows)).proportion_ci(method="wilson")
-        points.append(
-            {"predicted": risks / rows, "observed": outcomes / rows, "low": low, "high": high}
-        )
-    return points
+    def bend(knot: float) -> np.ndarray:
+        return ((x - knot).clip(0) ** 3 - (x - knots[-1]).clip(0) ** 3) / (knots[-1] - knot)
+
+    bends = [(bend(knot) - bend(knots[-2])) / np.ptp(knots) for knot in knots[:-2]]
+    return np.stack([np.ones(len(x)), x, *bends], 1)
+
+
+def _last_weight(
+    x: np.ndarray, label: np.ndarray, offset: np.ndarray | float, subjects: Subjects
+) -> Estimate:
+    if (fit := _regression(x, label, offset, subjects)) is None:
+        return UNDEFINED
+    return estimate(fit[0][-1], np.sqrt(fit[1][-1, -1]), _freedom(label, subjects))
+
+
+def _regression(
+    x: np.ndarray, label: np.ndarray, offset: np.ndarray | float, subjects: Subjects
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Logistic weights and their covariance. None if the classes separate or risks do not vary."""
+    if np.linalg.cond(x.T @ x) > 1e12:
+        return None
+    weights = np.zeros(x.shape[1])
+    loss = log_loss(label, x @ weights + offset).sum()
+    for _ in range(NEWTON_STEPS):
+        p = expit(x @ weights + offset)
+        if np.linalg.cond(hessian := (x.T * (p * (1 - p))) @ x) > 1e13:
+            break
+        step = np.linalg.solve(hessian, x.T @ (label - p))
+        if np.abs(step).max() < 1e-7:
+            influences = (x * (label - p)[:, None]) @ np.linalg.inv(hessian)
+            return weights + step, subjects.covariance(influences)
+        # Far from the optimum a full step can overshoot.
+        while (new := log_loss(label, x @ (weights + step) + offset).sum()) > loss * (1 + 1e-9):
+            step = step / 2
+        weights, loss = weights + step, new
+    return None

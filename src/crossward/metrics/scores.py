@@ -19,13 +19,14 @@ def ece_floor(risk: np.ndarray) -> float:
 
 
 class Scorer:
-    """Sorts the rows once. A bootstrap resample is then only a set of weights."""
+    """Sorts the rows once. A bootstrap resample is then only a weight for each `unit` of rows."""
 
-    def __init__(self, label: np.ndarray, risk: np.ndarray) -> None:
-        label, rows = label.astype(np.float64), np.arange(len(label))
+    def __init__(self, label: np.ndarray, risk: np.ndarray, unit: np.ndarray, units: int) -> None:
+        label = label.astype(np.float64)
 
         def sum_into(slot: np.ndarray, value: np.ndarray, slots: int) -> sparse.csr_matrix:
-            return sparse.csr_matrix((value, (slot, rows)), shape=(slots, len(rows)))
+            some = value != 0
+            return sparse.csr_matrix((value[some], (slot[some], unit[some])), shape=(slots, units))
 
         # Only the positives' risks are thresholds. Odd slots are ties with one, even slots between.
         thresholds = np.unique(-risk[label == 1])
@@ -34,10 +35,10 @@ class Scorer:
         self._positives = sum_into(slot, label, slots)[1::2]
         self._negatives = sum_into(slot, 1 - label, slots)
         self._errors = sum_into(risk_bins(risk), risk - label, BINS)
-        self._squared_errors = (risk - label) ** 2
+        self._squared_errors = np.bincount(unit, (risk - label) ** 2, units)
 
     def __call__(self, weights: np.ndarray) -> np.ndarray:
-        """SCORES x weightings, from rows x weightings. An undefined score is NaN."""
+        """SCORES x weightings, from units x weightings. An undefined score is NaN."""
         positives, negatives = self._positives @ weights, self._negatives @ weights
         all_positives, all_negatives = positives.sum(0), negatives.sum(0)
         true_alarms, false_alarms = positives.cumsum(0), negatives.cumsum(0)[1::2]
@@ -58,5 +59,5 @@ class Scorer:
 
 def score(label: np.ndarray, risk: np.ndarray) -> dict[str, float]:
     """Every score by name. With one class, AUROC and AUPRC are NaN."""
-    values = Scorer(label, risk)(np.ones((len(label), 1)))[:, 0]
+    values = Scorer(label, risk, np.zeros(len(label), int), 1)(np.ones((1, 1)))[:, 0]
     return dict(zip(SCORES, values.tolist(), strict=True))

@@ -56,13 +56,17 @@ class InputDefinitions(Settings):
             units={code: cohort.units[code] for code in vocabulary.codes if code in cohort.units},
         )
 
-    def read(self, data: DataSettings, reach: Reach) -> Records:
+    def read(self, data: DataSettings, reach: Reach, *, outcomes: bool = False) -> Records:
         """`data` says where the files are and how they are written. The model says the rest."""
         theirs = {header_key(name): sql for name, sql in data.derive.items()}
         if differing := [name for name, sql in self.derive.items() if theirs.get(name, sql) != sql]:
             log.warning(f"The model keeps its own definition of {quoted(differing)}.")
         update = {
-            "columns": {ours: name for ours, name in data.columns.items() if ours not in OUTCOMES},
+            "columns": {
+                ours: name
+                for ours, name in data.columns.items()
+                if outcomes or ours not in OUTCOMES
+            },
             "derive": theirs | self.derive,
             "stay": data.stay or (self.stay if data.format in ONLY_FOR["stay"] else None),
             "categorical": self.categorical,

@@ -1,123 +1,48 @@
 """A risk, or the reason that there is none, for every stay."""
 
-import logging
 from collections.abc import Iterable
-from dataclasses import replace
-from datetime import timedelta
 
 import numpy as np
 import polars as pl
 
-from crossward.audit.coverage import ENOUGH, coverage
-from crossward.audit.stops import stop_on_clashes
-from crossward.audit.unit_clashes import clashes_with_model
-from crossward.cohort.cut import cut_inputs
-from crossward.cohort.examples import Examples
-from crossward.cohort.harmonise import harmonise
-from crossward.cohort.recordings import cut_recordings, in_order
-from crossward.cohort.timing import prediction_points, read_moment
-from crossward.errors import InputError, quoted
+from crossward.errors import InputError
+from crossward.model.explain import main_contributions
+from crossward.model.new_data import examples_at, guard, points_to_score, usable_by
 from crossward.model.saved import Model
-from crossward.settings import parse_duration
 from crossward.sources.records import Records
 
-log = logging.getLogger(__name__)
-
 COLUMNS = ("subject_id", "stay_id", "site", "prediction_time", "status", "risk")
+OPTIONAL = ("embedding", "contributions")
 
 
 def predict_records(
-    model: Model, records: Records, as_of: str | None, *, embeddings: bool, accept: Iterable[str]
+    model: Model,
+    records: Records,
+    as_of: str | None,
+    accept: Iterable[str],
+    *,
+    embeddings: bool,
+    explain: bool,
 ) -> pl.DataFrame:
-    vocabulary = model.fitted.features.vocabulary
-    if vocabulary.has_events and records.events is None and records.recordings is None:
-        raise InputError(
-            f"The model uses events, but {records.data.path} has no events table. Add one, or name "
-            "it in data.events."
-        )
-    if not vocabulary.has_events:
-        records = replace(records, events=None)
-    if not vocabulary.modalities:
-        records = replace(records, recordings=None)
-    elif records.recordings is None and not vocabulary.codes:
-        raise InputError(
-            f"The model uses only recordings, but {records.data.path} has no recordings table. Add "
-            "one, or name it in data.recordings."
-        )
-    points = _points(model, records, as_of).sort("subject", "order", "prediction_time")
-    points = points.with_row_index("point")
-    scored = points.filter(status="scored").with_row_index("row")
-    inputs = cut_inputs(records, scored, model.timing)
-    recordings = in_order(cut_recordings(records, scored, model.timing))
-    examples = Examples(scored, harmonise(inputs, model.inputs.units), recordings)
-    _check(model, examples, accept)
+    records = usable_by(model, records)
+    points = points_to_score(model, records, as_of).with_row_index("point")
+    examples = examples_at(model, records, points.filter(status="scored"))
+    guard(model, examples, accept)
 
     risk, h = model.fitted.predict(examples) if len(examples) else (np.zeros(0), None)
-    found = scored.select("point", risk=pl.Series(risk, dtype=pl.Float64))
+    found = examples.rows.select("point", risk=pl.Series(risk, dtype=pl.Float64))
     if embeddings:
         if h is None and len(examples):
             raise InputError(
-                f"A {model.fitted.method} model has no embedding. Leave out --embeddings, or train "
-                "a neural method."
+                f"This {model.fitted.method} model has no embedding. Leave out --embeddings, or "
+                "train a neural method."
             )
         found = found.with_columns(
             embedding=pl.Series([] if h is None else h).cast(pl.List(pl.Float32))
         )
+    if explain:
+        found = found.with_columns(
+            contributions=main_contributions(model.fitted, model.profile.parts, examples)
+        )
     table = points.join(found, on="point", how="left", maintain_order="left")
-    return table.select(*COLUMNS, *(["embedding"] if embeddings else []))
-
-
-def _points(model: Model, records: Records, as_of: str | None) -> pl.DataFrame:
-    """Without `as_of`, records are taken as complete up to the prediction time."""
-    at = model.timing.predict_at
-    now = None if as_of is None else _read_as_of(records, as_of)
-    if at is None and (model.fitted.features.vocabulary.timed or records.is_timed):
-        if now is None:
-            raise InputError(
-                "The inputs have times, but this model has no prediction time of its "
-                "own. Say when to predict with --as-of."
-            )
-        points = records.stays.with_columns(prediction_time=now)
-    else:
-        points = prediction_points(records, model.timing, now)
-
-    time, end = pl.col("prediction_time"), pl.col("end")
-    ended = (end < time) | (end < pl.col("start"))
-    too_early = end.is_null() & (records.has_end and at == "discharge")
-    if now is not None:
-        moment = pl.lit(now.gather(points["stay"]))
-        ended = ended & (end <= moment)
-        too_early = too_early | (time > moment) | (pl.col("start") > moment)
-    status = pl.when(ended).then(pl.lit("ended")).when(too_early).then(pl.lit("too_early"))
-    return points.with_columns(status=status.otherwise(pl.lit("scored")))
-
-
-def _read_as_of(records: Records, text: str) -> pl.Series:
-    """A timestamp, or a duration from each stay's start."""
-    try:
-        elapsed: timedelta = parse_duration(text)
-    except ValueError:
-        return read_moment(records, text, "--as-of")
-    return records.stays["start"] + elapsed
-
-
-def _check(model: Model, examples: Examples, accept: Iterable[str]) -> None:
-    vocabulary = model.fitted.features.vocabulary
-    stop_on_clashes(clashes_with_model(examples, vocabulary), accept)
-    sizes = examples.rows["site"].drop_nulls().value_counts().sort("site")
-    large = sizes.filter(pl.col("count") >= ENOUGH)["site"].to_list()
-    parts = {f"Site {site!r}": examples.filter(pl.col("site") == site) for site in large}
-    for name, part in (parts or {"The data": examples}).items():
-        if not len(part):
-            continue
-        found = coverage(part, vocabulary, name)
-        if found.absent_share >= 0.01:
-            log.warning(
-                f"{name} lacks {found.absent_share:.0%} of the model's input: "
-                f"{quoted(found.absent, 5)}."
-            )
-        if found.unknown_codes:
-            log.warning(
-                f"{name} has {found.unknown_codes:,} codes or categories that the model does not "
-                f"know. They are {found.unknown_share:.1%} of its inputs, and are ignored."
-            )
+    return table.select(*COLUMNS, *(name for name in OPTIONAL if name in found.columns))

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from crossward.errors import InputError
-from crossward.model.predict import COLUMNS
+from crossward.model.predict import COLUMNS, OPTIONAL
 from crossward.outputs import staged
 
 
@@ -13,7 +13,7 @@ def require_writable(path: Path) -> None:
     """An existing file is replaced only if it has exactly the columns that `predict` writes."""
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"--out is {path}, but its name must end in .csv or .parquet.")
-    if path.exists() and _columns(path) not in ([*COLUMNS], [*COLUMNS, "embedding"]):
+    if path.exists() and tuple(n for n in _columns(path) if n not in OPTIONAL) != COLUMNS:
         raise InputError(
             f"{path} exists and was not written by `crossward predict`, so it will not be replaced. "
             "Choose another --out."
@@ -26,6 +26,12 @@ def write_risks(table: pl.DataFrame, path: Path) -> None:
         if path.suffix.lower() == ".parquet":
             table.write_parquet(new)
             return
+        if "contributions" in table.columns:
+            variable, through, part = map(
+                pl.element().struct.field, ("variable", "through", "log_odds")
+            )
+            in_words = pl.format("{} ({}) {}", variable, through, part.round(3))
+            table = table.with_columns(pl.col("contributions").list.eval(in_words).list.join("; "))
         numbers = pl.selectors.list().cast(pl.List(pl.String)).list.join(", ")
         table = table.with_columns(_not_a_formula(pl.col(pl.String)))
         table.with_columns(("[" + numbers + "]").name.keep()).write_csv(new)

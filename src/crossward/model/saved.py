@@ -1,79 +1,151 @@
-"""A model folder: JSON, safetensors and LightGBM text. Nothing in it is a pickle."""
+"""A model folder: JSON, safetensors, LightGBM text and a card. Nothing in it is a pickle."""
 
+import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from crossward.cohort.build import Cohort
-from crossward.cohort.settings import Task, Timing
+import polars as pl
+
+from crossward.cohort.examples import STATIC_PREFIX
+from crossward.cohort.settings import Timing
 from crossward.errors import InputError
 from crossward.methods.fitted import Fitted
 from crossward.model.inputs import InputDefinitions
-from crossward.outputs import checksum, files_under, staged
-from crossward.sources.records import Records
+from crossward.model.profile import Profile
+from crossward.outputs import checksum, files_under, jsonable, staged
+from crossward.report.page import in_notebook, render
 
 FORMAT = "crossward-model"
 FORMAT_VERSION = 1
-INDEX = "model.json"
+INDEX, PROFILE, CARD = "model.json", "profile.json", "model_card.html"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Model:
-    """A fitted method, with all that is needed to give new stays the same inputs."""
+    """A fitted method, with all that is needed to give new stays the same inputs.
+
+    `about` has its outcome, training sites and external scores. `folder` is where it was loaded from.
+    """
 
     fitted: Fitted
-    outcome: str
     timing: Timing
     inputs: InputDefinitions
+    profile: Profile
+    about: dict[str, Any]
+    recalibrations: tuple[dict[str, Any], ...] = ()
+    folder: Path | None = None
 
-    @classmethod
-    def of(cls, fitted: Fitted, task: Task, sources: Sequence[Records], cohort: Cohort) -> "Model":
-        timing = Timing(**{name: getattr(task, name) for name in Timing.model_fields})
-        inputs = InputDefinitions.of(sources, cohort, fitted.features.vocabulary)
-        return cls(fitted, task.outcome, timing, inputs)
+    def __repr__(self) -> str:
+        return f"<crossward model: {self.fitted.method}, for {self.about['outcome']}>"
 
-    def save(self, folder: Path) -> None:
-        require_replaceable(folder)
+    def _repr_html_(self) -> str:
+        return in_notebook(self.card())
+
+    def explain(self) -> pl.DataFrame:
+        """Each variable's mean part in a risk, in log odds, the largest first.
+
+        `importance` is the whole part. `values` and `measuring` are the parts of its values and of
+        its being measured at all. `between_sites` says how it differs between the training sites.
+        """
+        slope, differences = self.fitted.calibration[1], self.profile.differences
+        parts = self.profile.parts
+        return parts.select(
+            variable=pl.col("variable").str.strip_prefix(STATIC_PREFIX),
+            importance=slope * pl.col("both_size"),
+            values=slope * pl.col("values_size"),
+            measuring=slope * pl.col("measuring_size"),
+            between_sites=pl.Series(
+                ["; ".join(differences.get(name, [])) for name in parts["variable"]],
+                dtype=pl.String,
+            ),
+        ).sort("importance", "variable", descending=[True, False])
+
+    def facts(self) -> dict[str, Any]:
+        """What the card and the report say of the model."""
+        shares = self.profile.measures.filter(aspect="presence").sort(
+            "mean", "variable", descending=[True, False]
+        )
+        inputs = [
+            {
+                "name": name.removeprefix(STATIC_PREFIX),
+                "unit": self.inputs.units.get(name, ""),
+                "definition": self.inputs.derive.get(name.removeprefix(STATIC_PREFIX), ""),
+                "static": name.startswith(STATIC_PREFIX),
+                "share": share,
+            }
+            for name, share in shares.select("variable", "mean").rows()
+        ]
+        return jsonable(
+            {key: value for key, value in self.about.items() if key != "trained_at"}
+            | {
+                "method": self.fitted.method,
+                "timing": self.timing.in_words,
+                "lookback": self.timing.model_dump(mode="json")["lookback"],
+                "inputs": inputs,
+                "explanation": self.explain().to_dicts(),
+                "recalibrations": self.recalibrations,
+            }
+        )
+
+    def card(self) -> str:
+        """The model card, as a page of HTML."""
+        return render(
+            "card", {"model": self.facts(), "versions": {"crossward": version("crossward")}}
+        )
+
+    def save(self, folder: str | Path) -> None:
+        require_replaceable(folder := Path(folder))
         with staged(folder.resolve()) as new:
             new.mkdir()
             self.fitted.save(new)
+            (new / PROFILE).write_text(json.dumps(self.profile.to_json()), encoding="utf-8")
+            (new / CARD).write_text(self.card(), encoding="utf-8")
             index = {
                 "format": FORMAT,
                 "format_version": FORMAT_VERSION,
                 "crossward": version("crossward"),
                 "method": self.fitted.method,
-                "outcome": self.outcome,
                 "timing": self.timing.model_dump(mode="json"),
                 "inputs": self.inputs.model_dump(mode="json"),
+                "about": jsonable(self.about),
+                "recalibrations": jsonable(self.recalibrations),
                 "files": {
                     file.relative_to(new).as_posix(): checksum(file) for file in files_under(new)
                 },
             }
+            index["checksum"] = _digest(index)
             (new / INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path) -> "Model":
-        if (index := _index(folder)) is None:
+    def load(cls, folder: str | Path) -> "Model":
+        if (index := _index(folder := Path(folder))) is None:
             raise InputError(
-                f"{folder} is not a crossward model: it has no readable {INDEX}. Give the folder "
-                "that `train` wrote, or model/ under the output of `run`."
+                f"{folder} is not a crossward model, or is damaged: it has no readable {INDEX}. Give "
+                "the folder that `train` wrote, or model/ under the output of `run`."
             )
         if index.get("format_version") != FORMAT_VERSION:
             raise InputError(
                 f"{folder} has model format {index.get('format_version')}, and this crossward reads "
                 f"format {FORMAT_VERSION}. Upgrade crossward."
             )
+        if index.pop("checksum", None) != _digest(index):
+            raise InputError(f"{folder / INDEX} is damaged or was edited. Copy the model again.")
         for name, expected in index["files"].items():
-            if not (folder / name).is_file() or checksum(folder / name) != expected:
+            if name != CARD and not (
+                (folder / name).is_file() and checksum(folder / name) == expected
+            ):
                 raise InputError(f"{folder / name} is missing or damaged. Copy the model again.")
         return cls(
             Fitted.load(folder),
-            index["outcome"],
             Timing.model_validate(index["timing"]),
             InputDefinitions.model_validate(index["inputs"]),
+            Profile.from_json(json.loads((folder / PROFILE).read_bytes())),
+            index["about"],
+            tuple(index["recalibrations"]),
+            folder,
         )
 
 
@@ -83,13 +155,19 @@ def require_replaceable(folder: Path) -> None:
         raise InputError(
             "A model needs a folder of its own, not the current one. Name it in --out."
         )
-    index = _index(folder)
-    ours = {folder / name for name in (INDEX, *index["files"])} if index else set()
-    if strangers := [file for file in files_under(folder) if file not in ours]:
-        raise InputError(
-            f"{strangers[0]} is not part of a crossward model, so it will not be replaced. "
-            "Choose a new or empty folder for --out."
-        )
+    ours = {INDEX: None} | (index.get("files") or {}) if (index := _index(folder)) else {}
+    for file in files_under(folder):
+        name = file.relative_to(folder).as_posix()
+        # People add to a card, and their words must not be lost.
+        if name not in ours or (name == CARD and checksum(file) != ours[name]):
+            raise InputError(
+                f"{file} is not part of a crossward model, or has been changed since, so it will not "
+                "be replaced. Choose a new or empty folder for --out."
+            )
+
+
+def _digest(index: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(index, sort_keys=True).encode()).hexdigest()
 
 
 def _index(folder: Path) -> dict[str, Any] | None:

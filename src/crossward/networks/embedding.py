@@ -30,12 +30,15 @@ class TokenEmbedding(nn.Module):
         )
         self.time = nn.Parameter(0.02 * torch.randn(TIME_PIECES, width))
 
-    def forward(self, tokens: Tokens) -> Tensor:
-        code = tokens.code
-        x = self.presence.index_select(0, code)
-        x = x.addcmul(self.count.index_select(0, code), tokens.count.unsqueeze(1))
-        x = x.addmm(piecewise_linear(tokens.age, 0, 1, TIME_PIECES), self.time)
+    def measured(self, tokens: Tokens) -> Tensor:
+        """What a token says apart from its values."""
+        dtype = self.presence.dtype
+        x = self.presence.index_select(0, tokens.code)
+        x = x.addcmul(self.count.index_select(0, tokens.code), tokens.count.unsqueeze(1))
+        return x.addmm(piecewise_linear(tokens.age.to(dtype), 0, 1, TIME_PIECES), self.time)
 
+    def forward(self, tokens: Tokens) -> Tensor:
+        x, code = self.measured(tokens), tokens.code
         # One product a code, since gathering a weight matrix for each token would not fit.
         numeric = (code < self.space.numeric).nonzero().squeeze(1)
         if not len(numeric):
@@ -43,7 +46,7 @@ class TokenEmbedding(nn.Module):
         ordered, order = code[numeric].sort(stable=True)
         index = numeric[order]
         present, counts = ordered.unique_consecutive(return_counts=True)
-        values = tokens.values.index_select(0, index)
+        values = tokens.values.index_select(0, index).to(x.dtype)
         pieces = piecewise_linear(values, -VALUE_RANGE, VALUE_RANGE, VALUE_PIECES).flatten(1)
         weights = self.value.index_select(0, present).unbind()
         parts = [p @ w for p, w in zip(pieces.split(counts.tolist()), weights, strict=True)]

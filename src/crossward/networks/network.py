@@ -43,7 +43,6 @@ class Network(nn.Module):
         self, space: TokenSpace, settings: NetworkSettings, encoders: Sequence[nn.Module] = ()
     ) -> None:
         super().__init__()
-        self.settings = settings
         self.rows_at_once = 64 if encoders else 512
         self.embedding = TokenEmbedding(space, settings.width)
         self.encoder = ENCODERS[settings.encoder](settings)
@@ -56,15 +55,20 @@ class Network(nn.Module):
         self.standardise = Standardise(settings.embedding)
         self.head = nn.Linear(settings.embedding, 1)
 
-    def encode(self, batch: Batch) -> Tensor:
+    def encode(self, batch: Batch, embedded: Tensor | None = None) -> Tensor:
         """The state of each row, before it is narrowed to h."""
-        record = self.encoder(self.embedding(batch.tokens), batch.tokens)
+        record = self.encoder(
+            self.embedding(batch.tokens) if embedded is None else embedded, batch.tokens
+        )
         return self.fusion(record, batch) if self.fusion else record
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def read(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The embedding h and the log odds of the outcome."""
-        h = self.standardise(self.project(self.encode(batch)))
+        h = self.standardise(self.project(state))
         return h, self.head(h).squeeze(1)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        return self.read(self.encode(batch))
 
     @torch.no_grad()
     def infer(self, source: Source) -> tuple[Tensor, Tensor]:

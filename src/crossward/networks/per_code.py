@@ -8,6 +8,8 @@ from crossward.networks.settings import NetworkSettings
 
 
 class PerCodeEncoder(nn.Module):
+    blank = 0.0  # a token that says nothing
+
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         width = settings.width

@@ -26,6 +26,11 @@ class TransformerEncoder(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.pool = QueryPool(width, settings.heads)
 
+    @property
+    def blank(self) -> Tensor:
+        """A token that says nothing: any number of them give the state of an empty stay."""
+        return self.opening
+
     def forward(self, x: Tensor, tokens: Tokens) -> Tensor:
         recompute = torch.is_grad_enabled() and x.numel() * len(self.blocks) > KEPT_ACTIVATIONS
         recomputed = partial(checkpoint, self._encode, use_reentrant=False)

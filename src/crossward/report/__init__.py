@@ -1,1 +1,1 @@
-"""The report: one offline page, made from results.json alone."""
+"""The reports and the model card: offline pages, made from aggregates alone."""

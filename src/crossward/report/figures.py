@@ -1,7 +1,9 @@
-"""The figures about scores: by site, and calibration."""
+"""The figures about scores: by site, calibration, and decision curves."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -9,15 +11,16 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from crossward.report.style import WIDTH, Results, look, method_legend, panels, short
 
-MOST_CALIBRATION_PANELS = 12
-MOST_CALIBRATION_METHODS = 6
+MOST_PANELS = 12
+MOST_CURVES = 6
 
 
 def forest(results: Results) -> Figure | None:
     if not (split := results["verdict"]["split"]):
         return None
     scores, sites = results["scores"], results["cohort"]["sites"]
-    shown = next(iter(scores.values()))[split]["sites"]
+    counted = next(iter(scores.values()))[split]["sites"]
+    shown = _largest(counted, results, MOST_PANELS)
     rows = [(_site_label(name, sites[name]), name) for name in shown]
     if len(rows) > 1:
         rows.append(("Mean over sites", None))
@@ -29,7 +32,7 @@ def forest(results: Results) -> Figure | None:
         for place, (method, found) in enumerate(scores.items()):
             y = row + 0.8 * ((place + 0.5) / len(scores) - 0.5)
             here = found if site is None else found["sites"][site]
-            _estimate(axes, here[split]["auroc"], y, look(method))
+            _estimate(axes, here[split]["auroc"], y, look(method, scores))
             known = here.get("internal")
             if split == "external" and known and known["auroc"]["low"] is not None:
                 axes.plot(
@@ -38,7 +41,7 @@ def forest(results: Results) -> Figure | None:
                     markerfacecolor="white",
                     markersize=5,
                     zorder=2,
-                    **look(method),
+                    **look(method, scores),
                 )
     if axes.get_xlim()[0] < 0.55:
         axes.axvline(0.5, color="#777777", linestyle=":", linewidth=1)
@@ -69,34 +72,94 @@ def _estimate(axes: Axes, estimate: dict[str, Any], y: float, style: dict[str, A
 
 
 def calibration(results: Results) -> Figure | None:
-    split = results["verdict"]["split"]
-    scores = dict(list(results["scores"].items())[:MOST_CALIBRATION_METHODS])
-    curves = {
-        site: {m: found["sites"][site][split]["calibration"] for m, found in scores.items()}
-        for site, splits in next(iter(scores.values()))["sites"].items()
-        if splits.get(split, {}).get("calibration")
-    }
-    sites = results["cohort"]["sites"]
-    shown = sorted(sorted(curves, key=lambda site: -sites[site]["rows"])[:MOST_CALIBRATION_PANELS])
-    if not shown:
+    if not (curves := _curves(results, "curve")):
         return None
-    across = 2 if len(shown) in (1, 2, 4) else 3
-    figure, grid = panels(len(shown), across, height=6.6 / across)
-    for axes, site in zip(grid, shown, strict=True):
+    figure, grid = _site_panels(curves, results, height=6.6)
+    for axes, by_method in zip(grid, curves.values(), strict=True):
         top = 0.0
-        for method, points in curves[site].items():
+        for method, points in by_method.items():
             predicted, observed, low, high = (
                 [point[key] for point in points] for key in ("predicted", "observed", "low", "high")
             )
-            axes.vlines(predicted, low, high, color=look(method)["color"], alpha=0.35, linewidth=1)
-            axes.plot(predicted, observed, linewidth=1.2, markersize=4, **look(method))
-            top = max([top, *predicted, *high])
-        top = min(1.0, 1.05 * top)
+            style = look(method, results["scores"])
+            if method == next(iter(by_method)):
+                axes.fill_between(
+                    predicted, low, high, color=style["color"], alpha=0.15, linewidth=0
+                )
+            axes.plot(predicted, observed, linewidth=1.3, markersize=4, markevery=6, **style)
+            top = max([top, *predicted, *observed])
+        top = min(1.0, 1.1 * top)
         axes.plot([0, top], [0, top], color="#777777", linestyle="--", linewidth=1, zorder=0)
         axes.set(xlim=(0, top), ylim=(0, top), xlabel="Predicted risk", ylabel="Observed rate")
-        axes.set_title(short(site) + (" (small)" if sites[site]["small"] else ""))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(PercentFormatter(1, decimals=0 if top > 0.05 else 1))
-    method_legend(figure, scores)
+    method_legend(figure, list(results["scores"])[:MOST_CURVES])
     return figure
+
+
+def decision_curves(results: Results) -> Figure | None:
+    if not (curves := _curves(results, "decision_curve")):
+        return None
+    figure, grid = _site_panels(curves, results, height=5.6)
+    everyone: dict[str, Any] = {"color": "#777777", "linestyle": "--", "linewidth": 1}
+    for axes, (site, by_method) in zip(grid, curves.items(), strict=True):
+        for method, points in by_method.items():
+            threshold = [point["threshold"] for point in points]
+            benefit = [100 * point["net_benefit"] for point in points]
+            axes.plot(
+                threshold,
+                benefit,
+                linewidth=1.3,
+                markersize=4,
+                markevery=6,
+                **look(method, results["scores"]),
+            )
+        counts = results["cohort"]["sites"][site]
+        rate, span = (
+            counts["outcomes"] / counts["rows"],
+            np.linspace(0, min(axes.get_xlim()[1], 0.95), 50),
+        )
+        axes.plot(span, 100 * (rate - span) / (1 - span), **everyone)
+        axes.axhline(0, color="#222222", linewidth=1)
+        axes.set(
+            xlim=(0, span[-1]),
+            ylim=(-25 * rate, 110 * rate),
+            xlabel="Threshold",
+            ylabel="Net benefit in 100",
+        )
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0 if span[-1] > 0.05 else 1))
+    rules = [
+        Line2D([], [], label="Alert for all", **everyone),
+        Line2D([], [], label="Alert for none", color="#222222", linewidth=1),
+    ]
+    method_legend(figure, list(results["scores"])[:MOST_CURVES], rules)
+    return figure
+
+
+def _largest(names: Iterable[str], results: Results, most: int) -> list[str]:
+    sites = results["cohort"]["sites"]
+    return sorted(sorted(names, key=lambda site: -sites[site]["rows"])[:most])
+
+
+def _curves(results: Results, kind: str) -> dict[str, dict[str, list[dict[str, float]]]]:
+    """By site, then by method."""
+    curves: dict[str, dict[str, Any]] = {}
+    for method, detail in list(results["detail"].items())[:MOST_CURVES]:
+        for site, found in detail["sites"].items():
+            if found[kind]:
+                curves.setdefault(site, {})[method] = found[kind]
+    return {site: curves[site] for site in _largest(curves, results, MOST_PANELS)}
+
+
+def _site_panels(
+    shown: dict[str, Any], results: Results, height: float
+) -> tuple[Figure, list[Axes]]:
+    across = 2 if len(shown) in (1, 2, 4) else 3
+    figure, grid = panels(len(shown), across, height=height / across)
+    for axes, site in zip(grid, shown, strict=True):
+        axes.set_title(
+            short(site) + (" (small)" if results["cohort"]["sites"][site]["small"] else "")
+        )
+    return figure, grid

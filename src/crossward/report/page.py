@@ -3,57 +3,77 @@
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
-from crossward.experiment.verdict import SEED_NOISE, difference, exceeds_noise
-from crossward.methods.registry import TITLES
-from crossward.report import figures, network_figures
+from crossward.evaluation.detail import USEFUL_WIDTHS
+from crossward.evaluation.verdict import SEED_NOISE, difference, exceeds_noise
+from crossward.methods.registry import title
+from crossward.report import figures, model_figures, network_figures
 from crossward.report.paper_tables import paper_tables
 from crossward.report.style import Results, svg
+from crossward.report.tripod import tripod_items
 from crossward.settings import FEW, SMALL
 
-FIGURES = (
-    figures.forest,
-    figures.calibration,
-    network_figures.probes,
-    network_figures.embedding_map,
-    network_figures.training_curves,
+SCORE_FIGURES = (figures.forest, figures.calibration, figures.decision_curves)
+FIGURES: dict[str, tuple[Any, ...]] = {
+    "run": (
+        *SCORE_FIGURES,
+        model_figures.drivers,
+        network_figures.probes,
+        network_figures.embedding_map,
+        network_figures.training_curves,
+    ),
+    "evaluate": SCORE_FIGURES,
+    "shift": (model_figures.effects, model_figures.risks),
+    "stress": (model_figures.movements,),
+    "card": (model_figures.drivers,),
+    "check": (),
+}
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("crossward.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
 )
 
 
-def render_report(results: Results) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("crossward.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(count=_count, figure=_figure, percent="{:.0%}".format)
-    return environment.get_template("report.html").render(
-        results,
-        split=results["verdict"]["split"],
-        figures={draw.__name__: svg(draw, results) for draw in FIGURES},
-        tables=paper_tables(results),
-        comparisons=_comparisons(results),
-        training=_training(results),
-        titles=TITLES,
-        exceeds_noise=exceeds_noise,
-        few=FEW,
-        small=SMALL,
-        seed_noise=SEED_NOISE,
-        most_curves=figures.MOST_CALIBRATION_METHODS,
-        most_panels=figures.MOST_CALIBRATION_PANELS,
-    )
+def render(page: str, results: Results) -> str:
+    extra: dict[str, Any] = {
+        "figures": {draw.__name__: svg(draw, results) for draw in FIGURES[page]}
+    }
+    if "scores" in results:
+        split = results["verdict"]["split"]
+        extra |= {
+            "split": split,
+            "comparisons": _comparisons(results),
+            "tripod": tripod_items(results["command"]),
+        }
+    if page == "run":
+        extra |= {"tables": paper_tables(results), "training": _training(results)}
+    return _TEMPLATES.get_template(f"{page}.html").render(results | extra)
+
+
+def in_notebook(page: str) -> str:
+    """In a frame of its own, so that its style does not spill into the notebook."""
+    frame = Markup('<iframe sandbox srcdoc="{}" style="width:100%;height:700px;border:0"></iframe>')
+    return str(frame.format(page))
 
 
 def _count(count: int | None) -> str:
     return f"fewer than {FEW}" if count is None else f"{count:,}"
 
 
-def _figure(value: float | None, signed: bool = False) -> str:
+def _figure(value: float | None, signed: bool = False, digits: int = 3) -> str:
     if value is None:
         return "undefined"
-    return f"{value:{'+' if signed else ''}z.3f}".replace("-", "−")
+    if abs(value) >= 1000:
+        return "very large"
+    return f"{value:{'+' if signed else ''}z.{digits}f}".replace("-", "−")
+
+
+def _percent(value: float | None, digits: int = 0) -> str:
+    return "undefined" if value is None else f"{value:z.{digits}%}"
 
 
 def _comparisons(results: Results) -> list[tuple[str, str, dict[str, Any]]]:
@@ -80,3 +100,15 @@ def _training(results: Results) -> dict[str, dict[str, Any]]:
                 "acted": acted,
             }
     return described
+
+
+_TEMPLATES.filters.update(count=_count, figure=_figure, percent=_percent, title=title)
+_TEMPLATES.globals.update(
+    exceeds_noise=exceeds_noise,
+    few=FEW,
+    small=SMALL,
+    seed_noise=SEED_NOISE,
+    useful_widths=USEFUL_WIDTHS,
+    most_curves=figures.MOST_CURVES,
+    most_panels=figures.MOST_PANELS,
+)

@@ -1,7 +1,7 @@
 """What all figures share."""
 
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import matplotlib
@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from crossward.methods.registry import TITLES
+from crossward.methods.registry import TITLES, title
 
 Results = dict[str, Any]
 
@@ -46,19 +46,25 @@ def svg(draw: Callable[[Results], Figure | None], results: Results) -> Markup | 
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
 
-def look(method: str) -> dict[str, Any]:
-    """A method has the same colour and marker in every report."""
-    position = list(TITLES).index(method)
+def look(method: str, among: Collection[str] = ()) -> dict[str, Any]:
+    """Each of our methods has the same colour and marker in every report."""
+    position = list(TITLES if TITLES.keys() >= {*among} else among).index(method)
     return {"color": COLOURS[position % len(COLOURS)], "marker": MARKERS[position % len(MARKERS)]}
 
 
-def method_legend(figure: Figure, methods: Iterable[str], extra: Iterable[Line2D] = ()) -> None:
-    handles = [Line2D([], [], linestyle="", label=TITLES[m], **look(m)) for m in methods]
+def method_legend(figure: Figure, methods: Collection[str], extra: Iterable[Line2D] = ()) -> None:
+    handles = [
+        Line2D([], [], linestyle="", label=short(title(m), 40).lstrip("_"), **look(m, methods))
+        for m in methods
+    ]
     figure.legend(handles=[*handles, *extra], loc="outside upper center", ncols=4, columnspacing=1)
 
 
-def panels(count: int, across: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
-    across = min(across, max(count, 2))
+def panels(
+    count: int, across: int, height: float, *, alone: bool = False, **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """One panel takes half the width, unless it may stand `alone`."""
+    across = min(across, max(count, 2 - alone))
     down = -(-count // across)
     figure = Figure((WIDTH, 0.6 + height * down), layout="constrained")
     axes = list(np.ravel(figure.subplots(down, across, squeeze=False, **options)))

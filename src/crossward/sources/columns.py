@@ -52,6 +52,10 @@ class Columns:
     def names(self) -> list[str]:
         return [*self.table.columns, *self._mapped, *self.data.derive]
 
+    @property
+    def id_columns(self) -> set[str]:
+        return {header_key(self._file_name(name) or name) for name in ("subject_id", "stay_id")}
+
     def has(self, name: str) -> bool:
         return find_column(self.names, name) is not None
 

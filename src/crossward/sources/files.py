@@ -65,7 +65,7 @@ def read_batches(path: Path, *keys: str, may_be_empty: bool = False) -> Iterator
     for file in sorted(filter(table_name, path.rglob("*"))) if path.is_dir() else [path]:
         try:
             for batch in _batches(file, keys):
-                if (batch := _tidied(batch)).height:
+                if (batch := tidied(batch)).height:
                     rows += batch.height
                     yield batch
         except FileNotFoundError:
@@ -85,7 +85,7 @@ def _batches(path: Path, keys: tuple[str, ...]) -> Iterator[pl.DataFrame]:
     name = path.name.lower()
     if name.endswith(".parquet"):
         table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        _distinct_names(path, table.collect_schema().names())
+        distinct_names(path, table.collect_schema().names())
         yield from table.collect_batches(chunk_size=BATCH_ROWS)
     elif name.endswith(".xlsx") or ".xlsx#" in name:
         yield _sheet(path, keys)
@@ -93,7 +93,7 @@ def _batches(path: Path, keys: tuple[str, ...]) -> Iterator[pl.DataFrame]:
         yield from _text_batches(path, keys)
 
 
-def _tidied(batch: pl.DataFrame) -> pl.DataFrame:
+def tidied(batch: pl.DataFrame) -> pl.DataFrame:
     text = pl.col(pl.String).str.strip_chars()
     return (
         batch.lazy()
@@ -118,7 +118,7 @@ def _text_batches(path: Path, keys: tuple[str, ...]) -> Iterator[pl.DataFrame]:
         for separator in SEPARATORS
     ]
     number, separator, header = _header(path, rows, keys)
-    names, ragged = _distinct_names(path, header), []
+    names, ragged = distinct_names(path, header), []
     if not "".join(str(text)[: 2**20].splitlines()[number + 1 :]).strip():
         return
 
@@ -192,7 +192,7 @@ def _sheet(path: Path, keys: tuple[str, ...]) -> pl.DataFrame:
     title = next(iter(fitting or sheets))
     number, _, header = _header(path, rows[title], keys)
     sheet = sheets[title][number + 1 :]
-    sheet.columns = _distinct_names(path, header)
+    sheet.columns = distinct_names(path, header)
     # Excel stores a date as midnight. A column that is always midnight has no time of day.
     dates = pl.all().str.ends_with(" 00:00:00").all()
     return sheet.select(
@@ -220,7 +220,7 @@ def _header(
     return min(fitting, key=lambda row: (row[0], -len(row[2]))) if keys else widest
 
 
-def _distinct_names(path: Path, header: Iterable[str]) -> list[str]:
+def distinct_names(path: Path | str, header: Iterable[str]) -> list[str]:
     names = [name.strip() or f"unnamed_{number}" for number, name in enumerate(header)]
     keys = pl.Series([header_key(name) for name in names], dtype=pl.String)
     if len(repeated := keys.filter(keys.is_duplicated())):

@@ -12,6 +12,7 @@ from crossward.sources.events import Reach, read_events
 from crossward.sources.formats import (
     eicu,
     fhir,
+    frames,
     meds,
     mimic4,
     omop,
@@ -42,19 +43,24 @@ EVERYTHING = Reach()
 
 def separate_sources(data: Sequence[DataSettings]) -> list[DataSettings]:
     """A source with a file or a folder for each hospital stands for several."""
+    separate: list[DataSettings] = []
     for source in data:
-        if not source.path.exists():
+        if isinstance(source, frames.FrameData):
+            separate.append(source)
+        elif source.path.exists():
+            separate += tables.by_hospital(source) if source.format == "tables" else [source]
+        else:
             raise InputError(
                 f"data.path: {source.path} does not exist. Paths are relative to the study file."
             )
-    return [s for d in data for s in (tables.by_hospital(d) if d.format == "tables" else [d])]
+    return separate
 
 
 def read_records(
     data: DataSettings, reach: Reach | None = EVERYTHING, kinds: Mapping[str, str] | None = None
 ) -> Records:
     """With no `reach`, only the stays are read. `kinds` fixes how expressions read their columns."""
-    raw = READERS[data.format](data)
+    raw = frames.read(data) if isinstance(data, frames.FrameData) else READERS[data.format](data)
     unset = {key: value for key, value in raw.implies.items() if not getattr(data, key)}
     data = data.model_copy(update=unset)
     columns = Columns(with_joins(raw.stays, raw.where, data), raw.where, data, kinds or {})

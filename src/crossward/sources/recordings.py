@@ -25,15 +25,21 @@ SCHEMA = {
 
 
 def read_recording_table(path: Path, file: RecordingFile, mapping: dict[str, str]) -> pl.DataFrame:
-    """The table under our column names, with the study's values where it has none of its own."""
     table = read_table(path, *(mapping.get(name, name) for name in ("subject_id", "stay_id")))
-    found = map_columns(table, str(path), mapping, RECORDING_COLUMNS, file.columns)
+    return recording_table(table, str(path), path.parent, file, mapping)
+
+
+def recording_table(
+    table: pl.DataFrame, where: str, folder: Path, file: RecordingFile, mapping: dict[str, str]
+) -> pl.DataFrame:
+    """The table under our column names, with the study's values where it has none of its own."""
+    found = map_columns(table, where, mapping, RECORDING_COLUMNS, file.columns)
     if file.kind and "modality" not in file.columns:  # the study describes this table itself
         found.pop("modality", None)
     if "text" not in found:
-        require_columns(found, table, str(path), "path")
+        require_columns(found, table, where, "path")
     if file.kind is None and "path" in found:
-        require_columns(found, table, str(path), "kind")
+        require_columns(found, table, where, "kind")
 
     def text(name: str) -> pl.Expr:
         return pl.lit(as_text(table[found[name]])) if name in found else pl.lit(None, pl.String)
@@ -43,12 +49,12 @@ def read_recording_table(path: Path, file: RecordingFile, mapping: dict[str, str
     absolute = written.str.contains("^(/|[A-Za-z]:/)")
     kind = pl.lit(file.kind) if file.kind else text("kind").str.to_lowercase()
     kind = kind.fill_null(pl.when(text("text").is_not_null()).then(pl.lit("text")))
-    rates = read_values(table[found["rate"]], str(path))["value"] if "rate" in found else None
+    rates = read_values(table[found["rate"]], where)["value"] if "rate" in found else None
     recordings = table.select(
         **{n: table[found[n]] for n in ("subject_id", "stay_id", "time") if n in found},
         modality=pl.coalesce(pl.lit(file.name), text("modality").str.to_lowercase(), kind),
         kind=kind,
-        path=pl.when(absolute).then(written).otherwise(f"{path.parent}/" + written),
+        path=pl.when(absolute).then(written).otherwise(f"{folder}/" + written),
         text=pl.when(~kind.is_in(KINDS[:2])).then(text("text")),
         channels=text("channels")
         .str.extract_all(r"[^,;|]+")
@@ -57,7 +63,7 @@ def read_recording_table(path: Path, file: RecordingFile, mapping: dict[str, str
     ).filter(pl.col("path").is_not_null() | pl.col("text").is_not_null())
     if len(others := recordings.filter(~pl.col("kind").is_in(KINDS).fill_null(False))["kind"]):
         raise InputError(
-            f"{path}, column 'kind', has {quoted(others.fill_null('').unique().sort())}, but must "
+            f"{where}, column 'kind', has {quoted(others.fill_null('').unique().sort())}, but must "
             "be signal, image or text."
         )
     return recordings.with_columns(time=timedelta(0)) if file.at_start else recordings

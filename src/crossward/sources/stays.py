@@ -46,10 +46,17 @@ def read_stays(columns: Columns) -> pl.DataFrame:
 
 
 def groups(columns: Columns, name: str, key: str) -> pl.Series:
-    """A column as names of groups. Spellings that differ only in letter case are one group."""
-    text = pl.col("text").str.normalize("NFC")
-    spelling = text.min().over(text.str.to_lowercase())
-    return as_text(columns.cells(name, key)).to_frame("text").select(spelling).to_series()
+    return one_spelling(columns.cells(name, key))
+
+
+def one_spelling(cells: pl.Series) -> pl.Series:
+    """Cells as names of groups. Spellings that differ only in letter case are one group."""
+    text = as_text(cells)
+    name = pl.col("text").str.normalize("NFC")
+    names = (
+        text.unique().to_frame("text").with_columns(name=name.min().over(name.str.to_lowercase()))
+    )
+    return text.replace_strict(names["text"], names["name"], return_dtype=pl.String)
 
 
 def _order(stays: pl.DataFrame, columns: Columns) -> pl.Series:

@@ -108,14 +108,20 @@ def _files(
 def _events(
     path: Path, entry: EventFile, mapping: dict[str, str], rows: Counter[str], where: str
 ) -> Iterator[pl.DataFrame]:
-    needed = {*entry.columns} if entry.wide else {*entry.columns, "result_time", "value", "unit"}
     rows[where] = 0
     keys = (mapping.get(name, name) for name in ("subject_id", "stay_id"))
     for table in read_batches(path, *keys, may_be_empty=True):
         rows[where] += table.height
-        found = map_columns(table, str(path), mapping, EVENT_COLUMNS, needed)
-        if entry.wide:
-            yield lengthen(table, found, entry, str(path))
-        else:
-            require_columns(found, table, str(path), "time", "code")
-            yield pl.DataFrame({ours: table[theirs] for ours, theirs in found.items()})
+        yield events_in(table, entry, mapping, str(path))
+
+
+def events_in(
+    table: pl.DataFrame, entry: EventFile, mapping: dict[str, str], where: str
+) -> pl.DataFrame:
+    """One row an event, under our column names."""
+    needed = {*entry.columns} if entry.wide else {*entry.columns, "result_time", "value", "unit"}
+    found = map_columns(table, where, mapping, EVENT_COLUMNS, needed)
+    if entry.wide:
+        return lengthen(table, found, entry, where)
+    require_columns(found, table, where, "time", "code")
+    return pl.DataFrame({ours: table[theirs] for ours, theirs in found.items()})

@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from crossward.cohort.splits import rarer_class
 from crossward.metrics.bootstrap import RESAMPLES, interval, resample_scores, small_sample_interval
-from crossward.metrics.calibration import calibration_curve
 from crossward.metrics.scores import SCORES, ece_floor
 from crossward.settings import FEW, SMALL
 
 SPLITS = ("internal", "external")
-
-
-def rarer_class(rows: pl.DataFrame) -> int:
-    """How many subjects have the rarer label."""
-    return min(rows.filter(label=label)["subject"].n_unique() for label in (0, 1))
 
 
 class Scores:
@@ -30,6 +25,7 @@ class Scores:
     def __init__(self, predictions: pl.DataFrame, counted: list[str], seed: int) -> None:
         self.methods = predictions["method"].unique(maintain_order=True).to_list()
         self.rows = predictions.partition_by("split", "fold", as_dict=True)
+        self._rarer = {key: rarer_class(rows) for key, rows in self.rows.items()}
         self.sites = {
             split: [site for site in counted if (split, site) in self.rows] for split in SPLITS
         }
@@ -75,10 +71,10 @@ class Scores:
         return found
 
     def _defined(self, split: str) -> list[str]:
-        return [site for site in self.sites[split] if rarer_class(self.rows[split, site])]
+        return [site for site in self.sites[split] if self._rarer[split, site]]
 
     def _is_precise(self, split: str) -> bool:
-        return sum(rarer_class(self.rows[split, site]) for site in self._defined(split)) >= SMALL
+        return sum(self._rarer[split, site] for site in self._defined(split)) >= SMALL
 
     def _describe_method(self, method: str) -> dict[str, Any]:
         described: dict[str, Any] = {"loss": None, "sites": defaultdict(dict)}
@@ -104,7 +100,7 @@ class Scores:
     ) -> dict[str, Any]:
         key = (method, split, site)
         own = rows.filter(method=method)
-        # Several fits score the same patients, who must count once in a curve's intervals.
+        # Several fits score the same patients, who must count once in an interval.
         first = own.filter(seed=own["seed"][0], held_out=own["held_out"][0])
         enough = rarer_class(first) >= FEW
         # On a handful of patients, a score gives away their risks and outcomes.
@@ -112,12 +108,7 @@ class Scores:
         described = _describe(shown * self.replicates[key], enough)
         if enough:
             _widen(described["auroc"], [first])
-        return described | {
-            "ece_floor": shown * self.floors[key],
-            "calibration": calibration_curve(first["label"].to_numpy(), first["risk"].to_numpy())
-            if enough
-            else [],
-        }
+        return described | {"ece_floor": shown * self.floors[key]}
 
 
 def _describe(replicates: np.ndarray, with_interval: bool) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from crossward.errors import quoted
-from crossward.methods.registry import TITLES
+from crossward.evaluation.expectations import expectations
+from crossward.methods.registry import title
 
 # Refitting a network with another seed can move its AUROC by this much.
 SEED_NOISE = 0.01
@@ -40,9 +41,12 @@ def verdict(results: Results) -> dict[str, Any]:
     if not some[split]:
         headline = "There are too few outcomes to score any method."
         return {"split": None, "headline": headline, "points": [], "cautions": _cautions(results)}
-    points = [_loss(method, found) for method, found in scores.items() if found["loss"]]
-    if {"practice_invariant", "supervised"} <= scores.keys():
-        points.insert(0, _invariance(results, split))
+    points = []
+    if "folds" in results and {"practice_invariant", "supervised"} <= scores.keys():
+        points.append(_invariance(results, split))
+    subject = results["model"]["method"] if "model" in results else _best_first(results, split)[0]
+    points += expectations(_name(subject), results["detail"][subject], split)
+    points += [_loss(method, found) for method, found in scores.items() if found["loss"]]
     return {
         "split": split,
         "headline": _headline(results, split),
@@ -52,7 +56,7 @@ def verdict(results: Results) -> dict[str, Any]:
 
 
 def _name(method: str) -> str:
-    return f"“{TITLES[method]}”"
+    return f"“{title(method)}”"
 
 
 def _amount(estimate: dict[str, Any]) -> str:
@@ -68,9 +72,14 @@ def _noise(estimate: dict[str, Any]) -> str:
     return "which exceeds noise" if exceeds_noise(estimate) else "which could be noise"
 
 
+def _best_first(results: Results, split: str) -> list[str]:
+    scores = results["scores"]
+    return sorted(scores, key=lambda method: -scores[method][split]["auroc"]["value"])
+
+
 def _headline(results: Results, split: str) -> str:
     aurocs = {method: found[split]["auroc"]["value"] for method, found in results["scores"].items()}
-    best, *others = sorted(aurocs, key=lambda method: -aurocs[method])
+    best, *others = _best_first(results, split)
     where = "At unseen sites" if split == "external" else "At the sites that it was trained on"
     if results["scores"][best][split]["auroc"]["low"] <= 0.5:
         return f"{where}, no method is clearly better than a coin toss."
@@ -112,7 +121,7 @@ def _loss(method: str, found: dict[str, Any]) -> str:
     loss = found["loss"]["auroc"]
     known, unseen = (found[split]["auroc"]["value"] for split in ("internal", "external"))
     return (
-        f"{TITLES[method]}: AUROC {known:.3f} at known sites and {unseen:.3f} at an unseen one. It "
+        f"{title(method)}: AUROC {known:.3f} at known sites and {unseen:.3f} at an unseen one. It "
         f"{'gains' if loss['value'] < 0 else 'loses'} {_amount(loss)}, {_noise(loss)}."
     )
 
@@ -124,7 +133,8 @@ def _cautions(results: Results) -> list[str]:
         cautions.append(
             "These hospitals are simulated. The figures say nothing about real patients."
         )
-    if settings["hold_out"] == "none":
+    by_site = next(iter(results["scores"].values()))["sites"]
+    if not any("external" in splits for splits in by_site.values()):
         cautions.append(
             "This is internal validation only. No site was held out, so nothing here says how a "
             "model would do at another hospital."
@@ -135,7 +145,7 @@ def _cautions(results: Results) -> list[str]:
             cautions.append(
                 "The highest of several scores is a little optimistic, since the same sites picked it."
             )
-    if settings["seeds"] == 1 and len(results["scores"]) > 1:
+    if "fits" in results and settings["seeds"] == 1 and len(results["scores"]) > 1:
         cautions.append(
             "Each model was trained once. On small data another seed can change the order."
         )

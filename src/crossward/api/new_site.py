@@ -1,0 +1,72 @@
+"""A model and another site's study, which `shift`, `recalibrate` and `stress` all begin with."""
+
+import logging
+from pathlib import Path
+
+import polars as pl
+
+from crossward.cohort.build import require_task
+from crossward.cohort.eligibility import eligible, with_criteria
+from crossward.cohort.examples import Examples
+from crossward.cohort.flow import NO_SITE, Flow
+from crossward.cohort.timing import reach_of
+from crossward.errors import InputError
+from crossward.model.new_data import examples_at, points_to_score, usable_by
+from crossward.model.saved import Model
+from crossward.sources.read import separate_sources
+from crossward.study import Study
+
+log = logging.getLogger(__name__)
+
+ModelLike = Model | str | Path
+
+
+def as_model(model: ModelLike) -> Model:
+    return model if isinstance(model, Model) else Model.load(model)
+
+
+def read_site(model: Model, study: Study, *, outcomes: bool) -> Examples:
+    """The stays that meet the study's criteria and reach the prediction time, cut as in training."""
+    study, task = study.as_one_cohort(), require_task(study) if outcomes else None
+    if task and task.predict_at != model.timing.predict_at:
+        raise InputError(
+            f"task.predict_at: the study predicts {task.in_words}, but the model predicts "
+            f"{model.timing.in_words}. Give the study the model's timing."
+        )
+    if task and task.outcome != model.about["outcome"]:
+        log.warning(
+            f"The model predicts {model.about['outcome']}, and this study's outcome is "
+            f"{task.outcome}. They are taken to be the same."
+        )
+    # A model with no time of its own is given those of the study's labels.
+    task = task or (
+        study.task
+        if study.task and study.task.kind == "labels" and not model.timing.predict_at
+        else None
+    )
+    parts = []
+    for data in separate_sources(study.data):
+        reach = reach_of(model.timing, task.events if task else ())
+        records = model.inputs.read(data, reach, outcomes=task is not None)
+        usable = usable_by(model, records)
+        if task:
+            flow = eligible(records, study, task)
+        else:
+            points = points_to_score(model, usable, None).filter(status="scored")
+            flow = with_criteria(
+                Flow(points.with_columns(excluded=pl.lit(None, pl.String))), records, study
+            )
+        points = flow.points.filter(pl.col("excluded").is_null()).sort(
+            "subject", "order", "prediction_time"
+        )
+        examples = examples_at(model, usable, points)
+        labels = [pl.col("label").cast(pl.Int8)] if outcomes else []
+        parts.append(
+            examples.with_rows(points.select("subject", pl.col("site").fill_null(NO_SITE), *labels))
+        )
+    if not len(examples := Examples.of_separate_sources(parts)):
+        raise InputError(
+            "No stay in the study meets its criteria and reaches the prediction time"
+            f"{' with a known outcome' if outcomes else ''}. Check `include` and the times."
+        )
+    return examples

@@ -1,0 +1,1 @@
+"""Judging predictions, whoever made them: scores, calibration, decisions and the verdict."""

@@ -1,0 +1,63 @@
+"""An estimate with a standard error that allows for several rows a subject."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+from scipy.stats import t
+
+Estimate = dict[str, Any]  # value, low, high, and se on the scale that the interval is made on
+
+UNDEFINED: Estimate = dict.fromkeys(("value", "low", "high", "se"), np.nan)
+SCALES: dict[str, tuple[Callable, Callable]] = {
+    "plain": (np.positive, np.positive),
+    "log": (np.log, np.exp),
+    "logit": (logit, expit),
+}
+
+
+class Subjects:
+    """Errors come from each row's influence on the estimate, summed within its subject."""
+
+    def __init__(self, subject: np.ndarray) -> None:
+        distinct, self.index = np.unique(subject, return_inverse=True)
+        self.count = len(distinct)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.index, values, self.count)
+
+    def having(self, mask: np.ndarray) -> int:
+        return int(np.count_nonzero(self.sums(mask)))
+
+    def covariance(self, influences: np.ndarray) -> np.ndarray:
+        """The sandwich, from rows x estimates."""
+        sums = np.stack([self.sums(column) for column in influences.T])
+        return sums @ sums.T * self.count / max(self.count - 1, 1)
+
+    def error(self, influence: np.ndarray) -> float:
+        return float(np.sqrt(self.covariance(influence[:, None])[0, 0]))
+
+    def mean(self, values: np.ndarray) -> Estimate:
+        mean = values.mean()
+        return estimate(mean, self.error((values - mean) / len(values)), self.count - 1)
+
+    def share(self, hit: np.ndarray, among: np.ndarray) -> Estimate:
+        """Wilson's interval, on the number of independent rows that would give the same error."""
+        if not (rows := among.sum()):
+            return UNDEFINED
+        share = (hit & among).sum() / rows
+        error = self.error(among * (hit - share) / rows)
+        n = min(rows, share * (1 - share) / error**2) if error else self.having(among)
+        pull = 1.96**2 / n
+        centre = (share + pull / 2) / (1 + pull)
+        half = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+        return {"value": share, "low": centre - half, "high": centre + half, "se": error}
+
+
+def estimate(centre: float, error: float, freedom: float, scale: str = "plain") -> Estimate:
+    """`centre` and `error` are on the given scale. The value and its interval are not."""
+    half = t.ppf(0.975, max(freedom, 1)) * error
+    with np.errstate(over="ignore"):
+        value, low, high = SCALES[scale][1](centre + np.array([0, -half, half])).tolist()
+    return {"value": value, "low": low, "high": high, "se": float(error)}

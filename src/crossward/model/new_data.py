@@ -1,0 +1,108 @@
+"""From another site's records to the inputs that a saved model expects."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import timedelta
+
+import polars as pl
+
+from crossward.audit.coverage import ENOUGH, coverage
+from crossward.audit.stops import stop_on_clashes
+from crossward.audit.unit_clashes import clashes_with_model
+from crossward.cohort.cut import cut_inputs
+from crossward.cohort.examples import Examples
+from crossward.cohort.harmonise import harmonise
+from crossward.cohort.recordings import cut_recordings, in_order
+from crossward.cohort.timing import prediction_points, read_moment
+from crossward.errors import InputError, quoted
+from crossward.model.saved import Model
+from crossward.settings import parse_duration
+from crossward.sources.records import Records
+
+log = logging.getLogger(__name__)
+
+
+def usable_by(model: Model, records: Records) -> Records:
+    """The records, less the tables that the model has no use for."""
+    vocabulary = model.fitted.features.vocabulary
+    if vocabulary.has_events and records.events is None and records.recordings is None:
+        raise InputError(
+            f"The model uses events, but {records.data.path} has no events table. Add one, or name "
+            "it in data.events."
+        )
+    if not vocabulary.has_events:
+        records = replace(records, events=None)
+    if not vocabulary.modalities:
+        records = replace(records, recordings=None)
+    elif records.recordings is None and not vocabulary.codes:
+        raise InputError(
+            f"The model uses only recordings, but {records.data.path} has no recordings table. Add "
+            "one, or name it in data.recordings."
+        )
+    return records
+
+
+def examples_at(model: Model, records: Records, points: pl.DataFrame) -> Examples:
+    points = points.with_row_index("row")
+    inputs = harmonise(cut_inputs(records, points, model.timing), model.inputs.units)
+    recordings = in_order(cut_recordings(records, points, model.timing))
+    return Examples(points.drop("row"), inputs, recordings)
+
+
+def points_to_score(model: Model, records: Records, as_of: str | None) -> pl.DataFrame:
+    """Without `as_of`, records are taken as complete up to the prediction time."""
+    at = model.timing.predict_at
+    now = None if as_of is None else _read_as_of(records, as_of)
+    if at is None and (model.fitted.features.vocabulary.timed or records.is_timed):
+        if now is None:
+            raise InputError(
+                "The inputs have times, but this model has no prediction time of its "
+                "own. Say when to predict with --as-of."
+            )
+        points = records.stays.with_columns(prediction_time=now)
+    else:
+        points = prediction_points(records, model.timing, now)
+
+    time, end = pl.col("prediction_time"), pl.col("end")
+    ended = (end < time) | (end < pl.col("start"))
+    too_early = end.is_null() & (records.has_end and at == "discharge")
+    if now is not None:
+        moment = pl.lit(now.gather(points["stay"]))
+        ended = ended & (end <= moment)
+        too_early = too_early | (time > moment) | (pl.col("start") > moment)
+    status = pl.when(ended).then(pl.lit("ended")).when(too_early).then(pl.lit("too_early"))
+    points = points.with_columns(status=status.otherwise(pl.lit("scored")))
+    return points.sort("subject", "order", "prediction_time")
+
+
+def _read_as_of(records: Records, text: str) -> pl.Series:
+    """A timestamp, or a duration from each stay's start."""
+    try:
+        elapsed: timedelta = parse_duration(text)
+    except ValueError:
+        return read_moment(records, text, "--as-of")
+    return records.stays["start"] + elapsed
+
+
+def guard(model: Model, examples: Examples, accept: Iterable[str]) -> None:
+    """Stop on what would give a wrong risk, and warn of what gives a weaker one."""
+    vocabulary = model.fitted.features.vocabulary
+    stop_on_clashes(clashes_with_model(examples, vocabulary), accept)
+    sizes = examples.rows["site"].drop_nulls().value_counts().sort("site")
+    large = sizes.filter(pl.col("count") >= ENOUGH)["site"].to_list()
+    parts = {f"Site {site!r}": examples.filter(pl.col("site") == site) for site in large}
+    for name, part in (parts or {"The data": examples}).items():
+        if not len(part):
+            continue
+        found = coverage(part, vocabulary, name)
+        if found.absent_share >= 0.01:
+            log.warning(
+                f"{name} lacks {found.absent_share:.0%} of the model's input: "
+                f"{quoted(found.absent, 5)}."
+            )
+        if found.unknown_codes:
+            log.warning(
+                f"{name} has {found.unknown_codes:,} codes or categories that the model does not "
+                f"know. They are {found.unknown_share:.1%} of its inputs, and are ignored."
+            )

@@ -1,0 +1,112 @@
+"""Frames, notebooks, scikit-learn and PyTorch."""
+
+import html
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn
+import torch
+from polars.testing import assert_frame_equal
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import crossward
+from crossward import InputError, InvariantClassifier
+from crossward.penalties import EnvironmentAdversary, InvariantRisk
+from helpers import read, simulated_study
+
+BRIEF = {"training": {"max_steps": 25}}
+
+
+def test_frames_give_the_risks_of_files_and_write_nothing(simulated, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    expected = crossward.predict(crossward.train(simulated, method="logistic"), simulated)
+    stays, events = read(simulated, "stays"), read(simulated, "events")
+    indexed = stays.to_pandas().astype({"sex": "category"}).set_index("stay_id")
+    for frames in ((stays, events), (indexed, events.to_pandas().sample(frac=1, random_state=0))):
+        study = simulated_study(*frames, hold_out="site")
+        assert_frame_equal(
+            crossward.predict(crossward.train(study, method="logistic"), study), expected
+        )
+    assert "P000" not in str(study.shareable()) + repr(study)
+    assert not list(tmp_path.iterdir())
+
+
+def test_bad_frames_get_a_clear_message():
+    for stays, keys, message in (
+        ("stays.csv", {}, "pandas or Polars"),
+        (pd.DataFrame({"subject_id": [1, "a"]}), {}, "one type"),
+        (pl.DataFrame({"subject_id": [1]}), {"tasks": {}}, "Did you mean 'task'"),
+        (pl.DataFrame({"patient": [1]}), {}, "the stays frame has no column 'subject_id'"),
+    ):
+        with pytest.raises(InputError, match=message):
+            crossward.check(crossward.study_from_frames(stays, **keys))
+
+
+def test_results_show_themselves_in_a_notebook(finished, simulated):
+    model = crossward.Model.load(finished / "model")
+    for shown, words in (
+        (model, "Model card"),
+        (crossward.check(simulated), "Cohort flow"),
+        (crossward.shift(model, simulated), "like the training data"),
+    ):
+        assert shown._repr_html_().startswith("<iframe sandbox")
+        assert words in html.unescape(shown._repr_html_())
+
+
+def test_the_estimator_passes_scikit_learns_checks():
+    results = check_estimator(InvariantClassifier(settings=BRIEF), on_fail=None, on_skip=None)
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+    assert sum(r["status"] == "passed" for r in results) > 40
+
+
+@pytest.fixture(scope="module")
+def habits():
+    """One column means the same everywhere. The other's link to the outcome is a site's habit."""
+    random, n = np.random.default_rng(0), 1800
+    site, y = np.arange(n) % 3, random.random(n) < 0.3
+    habit = y * np.array([2.5, 0.5, -1.5])[site] + random.normal(size=n)
+    return np.stack([1.2 * y + random.normal(size=n), habit], 1), y, site
+
+
+def test_the_estimator_works_in_a_pipeline_with_sites_left_out(habits):
+    x, y, site = habits
+    pipeline = make_pipeline(
+        StandardScaler(), InvariantClassifier(settings={"training": {"max_steps": 150}})
+    )
+    options = {"cv": LeaveOneGroupOut(), "scoring": "roc_auc"}
+    plain = cross_val_score(pipeline, x, y, groups=site, **options)
+    named = cross_val_score(
+        pipeline, x, y, groups=site, params={"invariantclassifier__environments": site}, **options
+    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = cross_val_score(
+            pipeline, x, y, params={"groups": site, "environments": site}, **options
+        )
+    assert routed == pytest.approx(named)
+    assert named.min() > plain.min() + 0.03
+
+
+def test_the_penalties_fit_into_a_plain_loop(habits):
+    x, y, site = (torch.tensor(part) for part in habits)
+
+    def habit_weight(strength):
+        torch.manual_seed(0)
+        encoder, head = torch.nn.Linear(2, 1), torch.nn.Linear(1, 1)
+        optimiser = torch.optim.Adam([*encoder.parameters(), *head.parameters()], 0.05)
+        for _ in range(80):
+            h = encoder(x.float())
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(head(h)[:, 0], y.float())
+            optimiser.zero_grad()
+            (
+                loss + strength * (EnvironmentAdversary()(h, y, site) + InvariantRisk()(h, y, site))
+            ).backward()
+            optimiser.step()
+        return abs(encoder.weight[0, 1] / encoder.weight[0, 0])
+
+    assert habit_weight(3) < habit_weight(0) / 3
+    assert InvariantRisk()(x, y, 0 * site) == 0
