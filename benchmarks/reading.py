@@ -24,23 +24,31 @@ STUDY = "data: {path: ., static: [age]}\ntask: {kind: mortality, predict_at: 24h
 EVENTS_A_STAY, STAY_HOURS = 200, 72
 
 
-def write(folder: Path, events: int, codes: int, extension: str) -> None:
-    random, n = np.random.default_rng(0), events // EVENTS_A_STAY
+def tables(events: int, codes: int, first: int = 0) -> tuple[pl.DataFrame, pl.DataFrame]:
+    random, n = np.random.default_rng(first), events // EVENTS_A_STAY
     start = pl.lit(datetime(2020, 1, 1)) + pl.duration(minutes=pl.col("subject_id") * 37)
-    stays = pl.DataFrame({"subject_id": np.arange(n), "site": np.arange(n) % 4}).with_columns(
+    stays = pl.DataFrame(
+        {"subject_id": np.arange(first, first + n), "site": np.arange(n) % 4}
+    ).with_columns(
         start=start,
         end=start + pl.duration(hours=STAY_HOURS),
         age=random.integers(18, 90, n),
         died=random.random(n) < 0.1,
     )
     minutes = pl.Series(random.integers(0, STAY_HOURS * 60, n * EVENTS_A_STAY))
-    table = pl.DataFrame({"subject_id": np.arange(n).repeat(EVENTS_A_STAY)}).with_columns(
+    table = pl.DataFrame(
+        {"subject_id": np.arange(first, first + n).repeat(EVENTS_A_STAY)}
+    ).with_columns(
         time=start + pl.duration(minutes=minutes),
         code="code_" + pl.Series(random.integers(0, codes, len(minutes))).cast(pl.String),
         value=random.normal(100, 10, len(minutes)).round(1),
     )
+    return stays, table
+
+
+def write(folder: Path, events: int, codes: int, extension: str) -> None:
     folder.mkdir()
-    for name, frame in (("stays", stays), ("events", table)):
+    for name, frame in zip(("stays", "events"), tables(events, codes), strict=True):
         getattr(frame, f"write_{extension}")(folder / f"{name}.{extension}")
     (folder / "study.yaml").write_text(STUDY)
 

@@ -86,8 +86,11 @@ class InvariantClassifier(ClassifierMixin, BaseEstimator):
             self.fitted_, _ = fit_method(self.method, _examples(x, rows), self._settings(), seed)
         except InputError as error:
             raise ValueError(str(error)) from None
-        if isinstance(self.fitted_.predictor, NeuralPredictor):
-            self.fitted_.predictor.network.double()  # scikit-learn expects no trace of the batch
+        for _, member in getattr(self.fitted_.predictor, "members", [(1, self.fitted_)]):
+            if isinstance(member.predictor, NeuralPredictor):
+                member.predictor.network.place(
+                    "cpu"
+                ).double()  # scikit-learn expects no trace of the batch
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:

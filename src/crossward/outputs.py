@@ -6,7 +6,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +39,43 @@ def files_under(path: Path) -> list[Path]:
 
 
 @contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """A folder that only its owner can read, and that goes when the work is done."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
+        yield Path(scratch)
+
+
+@contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """A path to write a file or folder to. It takes the target's place if all goes well."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
-        yield Path(scratch) / "new"
-        _swap(Path(scratch) / "new", target, Path(scratch) / "old")
+    with scratch_in(target.parent) as scratch:
+        yield scratch / "new"
+        _swap(scratch / "new", target, scratch / "old")
+
+
+@contextmanager
+def working_in(work: Path, out: Path) -> Iterator[None]:
+    """Holds a private folder for one run at a time. If the run leaves nothing there, it goes again."""
+    made = [folder for folder in (work, *work.parents) if not folder.exists()]
+    work.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds patient data
+    try:
+        lock = FileLock(work / "lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another run is writing to {out}. Wait for it, or choose another --out."
+        ) from None
+    with lock:
+        for leftover in list(work.rglob(".partial-*")):
+            shutil.rmtree(leftover, ignore_errors=True)
+        try:
+            yield
+        finally:
+            if files_under(work) in ([], [work / "lock"]):
+                shutil.rmtree(work, ignore_errors=True)
+                for folder in made[1:]:
+                    with suppress(OSError):
+                        folder.rmdir()
 
 
 def _swap(new: Path, target: Path, old: Path) -> None:
@@ -81,24 +112,14 @@ class OutputFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         self.require_free()
-        self.path.mkdir(parents=True, exist_ok=True)
-        self.work.mkdir(mode=0o700, exist_ok=True)  # it holds patients' risks
-        try:
-            lock = FileLock(self.work / "lock").acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another run is writing to {self.path}. Wait for it, or choose another --out."
-            ) from None
-        with lock:
-            for leftover in self.work.rglob(".partial-*"):
-                shutil.rmtree(leftover, ignore_errors=True)
+        with working_in(self.work, self.path):
             yield
 
     @contextmanager
     def publish(self) -> Iterator[Path]:
         """A scratch folder. What is written there under `names` then moves into place."""
-        with tempfile.TemporaryDirectory(dir=self.work, prefix=".partial-") as scratch:
-            new = Path(scratch) / "new"
+        with scratch_in(self.work) as scratch:
+            new = scratch / "new"
             new.mkdir()
             yield new
             self.require_free()
@@ -108,9 +129,9 @@ class OutputFolder:
                 manifest.write_text(json.dumps(sorted(written)), encoding="utf-8")
             for name in self.names:
                 if (new / name).exists():
-                    _swap(new / name, self.path / name, Path(scratch) / name)
+                    _swap(new / name, self.path / name, scratch / name)
                 elif (self.path / name).exists():  # from an earlier run, and now stale
-                    (self.path / name).rename(Path(scratch) / name)
+                    (self.path / name).rename(scratch / name)
 
     def _written(self) -> set[str]:
         return set(json.loads(self._manifest.read_bytes())) if self._manifest.exists() else set()

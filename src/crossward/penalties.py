@@ -8,6 +8,7 @@ nothing by shrinking it.
 import torch
 from torch import Tensor, nn
 
+from crossward.networks.network import standardised
 from crossward.objectives.best_response import BestResponse
 from crossward.objectives.optimal_weights import OptimalWeights
 from crossward.objectives.outputs import Outputs
@@ -27,10 +28,9 @@ class _Penalty(nn.Module):
         if ((label != 0) & (label != 1)).any():
             raise ValueError("Labels must be 0 or 1.")
         with torch.autocast(h.device.type, enabled=False):  # the solvers need full precision
-            x = h.to(torch.promote_types(h.dtype, torch.float32))
-            variance, mean = torch.var_mean(x, 0, correction=0)
-            x = (x - mean) * (variance + 1e-4).rsqrt()
-            value = self.term(Outputs(x, x.new_zeros(len(x)), label.to(x.dtype), environment))
+            x = standardised(h.to(torch.promote_types(h.dtype, torch.float32)))
+            numbers = environment.unique(return_inverse=True)[1]
+            value = self.term(Outputs(x, x.new_zeros(len(x)), label.to(x.dtype), numbers))
         return 0 * h.sum() if value is None else value
 
 

@@ -35,6 +35,12 @@ class Study(ExperimentSettings, EvaluationSettings):
         given = {key: value for key, value in options.items() if value is not None}
         return validated(type(self), dict(self) | given, "The command's options")
 
+    def on_device(self, device: str | None) -> Self:
+        if device is None:
+            return self
+        given = self.training.model_dump(exclude_unset=True) | {"device": device}
+        return self.with_options(training=given)
+
     def as_one_cohort(self) -> Self:
         """A copy in which nothing is held out, and a site is the data's own."""
         return self.model_copy(update={"hold_out": NONE, "folds": None, "environment": ()})
@@ -92,7 +98,7 @@ def load_study(path: str | Path) -> Study:
 
     for section in ("images", "notes"):
         if (name := getattr(study, section).pretrained) and (path.parent / name).is_dir():
-            study = study.changed({f"{section}.pretrained": str(path.parent / name)})
+            study = study.changed({f"{section}.pretrained": str(path.parent.absolute() / name)})
     return study.model_copy(
         update={"data": tuple(map(placed, study.data)), "task": placed(study.task)}
     )

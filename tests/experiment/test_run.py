@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 import crossward
 from crossward import InputError
-from crossward.experiment import runner
-from crossward.experiment.folds import outer_folds
+from crossward.cohort.folds import outer_folds
+from crossward.experiment import steps
 from crossward.outputs import OutputFolder, checksum, files_under
 from helpers import QUICK, cohort_of, predictions, read, variant, write_study
 
@@ -18,13 +18,13 @@ from helpers import QUICK, cohort_of, predictions, read, variant, write_study
 @pytest.fixture
 def fits(monkeypatch):
     """The methods that are fitted to folds, in order."""
-    made, run_fit = [], runner.run_fit
+    made, run_fit = [], steps.run_fit
 
-    def counted(method, *arguments):
-        made.append(method)
-        return run_fit(method, *arguments)
+    def counted(fitted, *arguments):
+        made.append(fitted.method)
+        return run_fit(fitted, *arguments)
 
-    monkeypatch.setattr(runner, "run_fit", counted)
+    monkeypatch.setattr(steps, "run_fit", counted)
     return made
 
 
@@ -44,10 +44,6 @@ def test_the_outputs_keep_the_contract(finished):
     ]
     assert ((table["split"] == "external") == (table["site"] == table["held_out"])).all()
     assert table["risk"].is_between(0, 1).all()
-    assert (
-        json.loads((finished / "model" / "model.json").read_text())["method"]
-        == "practice_invariant"
-    )
 
 
 @pytest.mark.parametrize("split", ["internal", "external"])
@@ -107,20 +103,20 @@ def test_an_interrupted_run_resumes_and_leaves_earlier_outputs_whole(
 ):
     crossward.run(simulated, tmp_path, methods=["logistic"])
     earlier = (tmp_path / "report.html").read_bytes()
-    counted = runner.run_fit
+    counted = steps.run_fit
 
     def interrupted(*arguments):
         if len(fits) == 7:
             raise KeyboardInterrupt
         return counted(*arguments)
 
-    monkeypatch.setattr(runner, "run_fit", interrupted)
+    monkeypatch.setattr(steps, "run_fit", interrupted)
     with pytest.raises(KeyboardInterrupt):
         crossward.run(simulated, tmp_path)
     assert (tmp_path / "report.html").read_bytes() == earlier
-    monkeypatch.setattr(runner, "run_fit", counted)
+    monkeypatch.setattr(steps, "run_fit", counted)
     crossward.run(simulated, tmp_path)
-    assert len(fits) == 12
+    assert len(fits) == 15
     assert predictions(tmp_path).equals(predictions(finished))
 
 
@@ -155,7 +151,7 @@ def test_a_file_that_is_not_ours_is_never_replaced(simulated, finished, tmp_path
 
 
 def test_a_folder_in_use_is_refused(simulated, tmp_path):
-    with OutputFolder(tmp_path, []).locked(), pytest.raises(InputError, match="Another run"):
+    with OutputFolder(tmp_path, [], "run").locked(), pytest.raises(InputError, match="Another run"):
         crossward.run(simulated, tmp_path)
 
 

@@ -3,7 +3,8 @@ import pytest
 
 import crossward
 from crossward import InputError
-from crossward.experiment.tuning import candidates, inner_folds
+from crossward.experiment.settings import Tuning
+from crossward.experiment.tuning import candidates, tuning_folds
 from crossward.methods.registry import get_method
 from helpers import cohort_of, predictions, variant
 
@@ -53,11 +54,11 @@ def test_one_training_site_is_tuned_across_its_environments(simulated, tmp_path)
     rows = cohort_of(variant(simulated, tmp_path, environment="pathway")).labelled.filter(
         site="Hospital 1"
     )
-    folds = inner_folds(rows, 3, calendar=False)
+    folds = tuning_folds(rows, Tuning(), calendar=False)
     assert len(folds) == 3
     for fold in folds:
         assert not set(rows.filter(fold.seen)["subject"]) & set(
             rows.filter(fold.external)["subject"]
         )
     with pytest.raises(InputError, match="units or years"):
-        inner_folds(rows.with_columns(environment=pl.lit("one")), 3, calendar=False)
+        tuning_folds(rows.with_columns(environment=pl.lit("one")), Tuning(), calendar=False)

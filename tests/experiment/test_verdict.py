@@ -31,7 +31,7 @@ def test_what_exceeds_noise(found, expected):
     [
         (estimate(0.01, 0.05, 0.03), "Invariance helped: .* gain of 0.030 .*0.010 to 0.050"),
         (estimate(-0.05, -0.01, -0.03), "Invariance did harm: .* drop of 0.030 .*0.010 to 0.050"),
-        (estimate(-0.02, 0.04, 0.01), "Invariance made no clear difference"),
+        (estimate(-0.02, 0.04, 0.01), "Invariance did not help"),
     ],
 )
 def test_the_verdict_can_say_that_the_method_did_not_help(finished, gain, words):
@@ -41,7 +41,7 @@ def test_the_verdict_can_say_that_the_method_did_not_help(finished, gain, words)
             pair["auroc"] = gain
     results["scores"]["logistic"]["external"]["auroc"]["value"] = 0.99
     found = verdict(results)
-    assert re.match(words, found["points"][0])
+    assert re.match(words, found["points"][1])
     assert "“Logistic regression” scored highest" in found["headline"]
 
 

@@ -4,8 +4,9 @@ import pytest
 
 from crossward import load_study
 from crossward.cohort.examples import Examples
-from crossward.experiment.fits import run_fit, scored_rows
-from crossward.experiment.folds import outer_folds
+from crossward.cohort.folds import outer_folds
+from crossward.experiment.fits import scored_rows
+from crossward.experiment.steps import Step, Steps
 from crossward.methods.fitted import Fitted, fit_method
 from crossward.methods.registry import GROUPS, TITLES, get_method
 from crossward.metrics.scores import score
@@ -34,7 +35,7 @@ def test_every_method_learns_saves_loads_and_never_sees_the_held_out_site(
     fold = outer_folds(examples.rows, "site", calendar=False)[0]
     fitted, _ = fit_method(method, examples.filter(fold.for_fitting), settings, 0)
     fitted.save(tmp_path)
-    assert {file.suffix for file in tmp_path.iterdir()} <= {".json", ".safetensors", ".txt"}
+    assert {file.suffix for file in tmp_path.rglob("*.*")} <= {".json", ".safetensors", ".txt"}
     scored = examples.filter(tested_rows := scored_rows(fold))
     risk = Fitted.load(tmp_path).predict(scored)[0]
     assert score(scored.labels, risk)["auroc"] > 0.6
@@ -53,7 +54,11 @@ def test_every_method_learns_saves_loads_and_never_sees_the_held_out_site(
             .otherwise("code"),
         ),
     )
-    again = np.array(run_fit(method, other, fold, settings, 0, lambda share: None)["risks"]["risk"])
+    again = np.array(
+        Steps(other, settings, None, calendar=False).take(Step(method, fold.held_out, 0))["risks"][
+            "risk"
+        ]
+    )
     untouched = examples.rows.filter(tested_rows).select(~spoilt).to_series().to_numpy()
     assert again[untouched] == pytest.approx(risk[untouched], abs=1e-5)
     assert again[~untouched] != pytest.approx(risk[~untouched], abs=1e-3)
@@ -83,7 +88,7 @@ def test_each_ablation_is_the_method_with_one_weight_at_zero(examples, settings)
         {"objective__adversary": "reversal", "objective__conditional": False},
         {"objective__risk_penalty": "gradients"},
         {"objective__environment_weights": "equal"},
-        {"objective__randomisation": 3},
+        {"objective__randomisation": 0, "objective__value_randomisation": 3},
         {"network__encoder": "transformer", "network__windows": 2},
         {"network__encoder": "transformer", "network__tokens": "event", "network__width": 16},
     ],

@@ -26,7 +26,9 @@ def test_weighted_scores_with_ties_agree_with_scikit_learn(seed, digits):
     weight = np.random.default_rng(seed).poisson(1, len(risk)).astype(float)
     references = (metrics.roc_auc_score, metrics.average_precision_score, metrics.brier_score_loss)
     expected = [reference(label, risk, sample_weight=weight) for reference in references]
-    assert Scorer(label, risk, np.arange(120), 120)(weight[:, None])[:3, 0] == pytest.approx(expected)
+    assert Scorer(label, risk, np.arange(120), 120)(weight[:, None])[:3, 0] == pytest.approx(
+        expected
+    )
 
 
 def test_ece_is_the_mean_gap_in_ten_equal_bins():

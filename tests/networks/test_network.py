@@ -15,10 +15,10 @@ SPACE = TokenSpace(codes=9, numeric=5, summaries=2)
 @pytest.fixture
 def tokens():
     torch.manual_seed(0)
-    row = torch.repeat_interleave(torch.tensor([7, 0, 30, 1, 12]))
-    return Tokens(
-        5, row, torch.randint(9, (50,)), torch.randn(50, 2), torch.rand(50), torch.rand(50)
-    )
+    lengths = [7, 0, 9, 1, 4]
+    code = torch.cat([torch.randperm(9)[:n].sort().values for n in lengths])
+    row = torch.repeat_interleave(torch.tensor(lengths))
+    return Tokens(5, row, code, torch.randn(21, 2), *torch.rand(3, 21))
 
 
 @pytest.mark.parametrize("encoder", ["per_code", "transformer"])
@@ -54,7 +54,9 @@ def test_a_block_agrees_with_pytorchs_own_layer():
 
 def test_small_groups_and_recomputed_activations_leave_the_gradients_alone(tokens, monkeypatch):
     network = Network(SPACE, NetworkSettings(encoder="transformer", width=16, dropout=0)).double()
-    tokens = replace(tokens, **{n: getattr(tokens, n).double() for n in ("values", "count", "age")})
+    tokens = replace(
+        tokens, **{n: getattr(tokens, n).double() for n in ("values", "count", "age", "presence")}
+    )
 
     def gradient():
         return torch.autograd.grad(
@@ -62,8 +64,8 @@ def test_small_groups_and_recomputed_activations_leave_the_gradients_alone(token
         )[0]
 
     plain = gradient()
-    monkeypatch.setattr(transformer, "KEPT_ACTIVATIONS", 0)
-    monkeypatch.setattr(attention, "GROUP_TOKENS", 20)
+    monkeypatch.setattr(transformer, "ROOM_BYTES", 0)
+    monkeypatch.setattr(attention, "GROUP_TOKENS", 12)
     assert torch.allclose(plain, gradient())
 
 
@@ -71,9 +73,31 @@ def test_each_code_has_its_own_value_weights(tokens):
     embedding = TokenEmbedding(SPACE, 8)
     added = embedding(tokens) - embedding(replace(tokens, values=0 * tokens.values))
     for code, values, found in zip(tokens.code, tokens.values, added, strict=True):
-        pieces = piecewise_linear(values, -2.5, 2.5, 4).flatten()
-        expected = pieces @ embedding.value[code] if code < SPACE.numeric else torch.zeros(8)
+        pieces = piecewise_linear(values, -2.5, 2.5, 4).T.flatten()
+        expected = (
+            pieces @ embedding.value[:, code].flatten(0, 1)
+            if code < SPACE.numeric
+            else torch.zeros(8)
+        )
         assert torch.allclose(found, expected, atol=1e-6)
+
+
+def test_the_dense_sum_is_the_sum_of_the_tokens(tokens):
+    embedding = TokenEmbedding(SPACE, 8, timed=False)
+    expected = torch.zeros(5, 8).index_add(0, tokens.row, embedding(tokens))
+    assert torch.allclose(embedding.summed(tokens), expected, atol=1e-6)
+
+
+def test_accumulating_gives_the_gradient_of_the_dropout_that_was_drawn(tokens):
+    network = Network(SPACE, NetworkSettings(encoder="transformer", width=16, dropout=0.5))
+
+    def gradient(encode):
+        torch.manual_seed(1)
+        return torch.autograd.grad(network.read(encode())[1][0], network.embedding.value)[0]
+
+    kept = gradient(lambda: torch.cat([network.encode(part) for part in Batch(tokens).split(2)]))
+    network.accumulate = 2
+    assert torch.allclose(kept, gradient(lambda: network.encode(Batch(tokens))), atol=1e-6)
 
 
 def test_pieces_fill_outward_from_zero():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -39,7 +41,7 @@ def test_training_stops_early_and_keeps_the_best_weights():
     history = minimise(problem, SETTINGS, 0.01, lambda share: None)
     assert problem.model.weight.item() == pytest.approx(1.0, abs=0.06)
     assert len(problem.seen) == history.best_step + 20
-    assert history.acted == {"risk": 1.0, "sometimes": 0.5}
+    assert history.acted == {"risk": history.step, "sometimes": history.step / 2}
 
 
 def test_early_stopping_waits_for_the_ramp():
@@ -63,7 +65,7 @@ def grid(values):
     """Tokens from rows x codes."""
     rows, codes = values.shape
     row, code = torch.arange(rows).repeat_interleave(codes), torch.arange(codes).repeat(rows)
-    return Tokens(rows, row, code, values.reshape(-1, 1), 0.0 * row, 0.0 * row)
+    return Tokens(rows, row, code, values.reshape(-1, 1), 0.0 * row, 0.0 * row, 1.0 + 0 * row)
 
 
 def test_a_dropped_code_loses_all_its_tokens():
@@ -80,7 +82,17 @@ def test_randomisation_follows_what_differs_between_environments():
     environment, label = torch.arange(40_000) % 2, (torch.rand(40_000) < 0.3).float()
     shared, offset, flipped = label, environment * 1.0, label * (environment - 0.5)
     tokens = grid(torch.randn(40_000, 3) + torch.stack([shared, offset, flipped], 1))
-    noise = PracticeNoise.measure(tokens, 3, label, environment, strength=2.0)
-    assert noise.values.tolist() == pytest.approx([0, 2 * 0.5**0.5, 2 * 0.5**0.5], abs=0.08)
+    noise = PracticeNoise.measure(tokens, 3, label, environment, strengths=(0.0, 2.0))
+    assert noise.values.tolist() == pytest.approx([0, 0, 2 * 0.5**0.5], abs=0.08)
     added = (noise(tokens).values - tokens.values).view(-1, 3)
     assert added.std(0).tolist() == pytest.approx(noise.values.tolist(), rel=0.05)
+
+
+def test_an_order_is_a_habit_if_its_link_to_the_outcome_changes_sign():
+    torch.manual_seed(0)
+    environment, label = torch.arange(9000) % 3, (torch.rand(9000) < 0.3).float()
+    slopes = torch.tensor([[0.8, 1.0, 1.2], [-0.5, 0.1, 0.6]]).T[environment]
+    counts = torch.poisson((0.3 * environment[:, None] + slopes * label[:, None]).exp()).flatten()
+    tokens = replace(grid(torch.zeros(9000, 2)), count=counts.log()).where(counts > 0)
+    noise = PracticeNoise.measure(tokens, 2, label, environment, strengths=(8.0, 0.0))
+    assert noise.habits.tolist() == [False, True]

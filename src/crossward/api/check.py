@@ -8,10 +8,11 @@ import polars as pl
 from crossward.api.prepare import StudyLike, as_study, prepare
 from crossward.audit.habits import lined_up
 from crossward.cohort.flow import Step
-from crossward.experiment.folds import outer_folds
+from crossward.cohort.folds import outer_folds
 from crossward.experiment.preflight import preflight
 from crossward.report.page import in_notebook, render
 from crossward.sources.events import Reach
+from crossward.sources.overflow import Room
 from crossward.sources.read import read_sources
 from crossward.sources.records import Records
 
@@ -35,12 +36,12 @@ def check(study: StudyLike) -> Checked:
     """Build and audit the cohort, and train nothing. What would stop `run` stops this too."""
     study = as_study(study)
     if study.task is None:
-        sources = read_sources(study.data, Reach(timedelta(0), timedelta(0)))
+        sources = read_sources(study.data, Reach(timedelta(0), timedelta(0)), Room())
         return Checked(_rows_read(sources), sum(records.stays.height for records in sources))
-    prepared = prepare(study)
+    prepared = prepare(study, Room())
     study, cohort = prepared.study, prepared.cohort
     preflight(cohort, study, outer_folds(cohort.labelled, study.hold_out, calendar=cohort.calendar))
-    variables = lined_up(cohort.examples, cohort.units)
+    variables = lined_up(cohort.sample, cohort.units)
     rows = _rows_read(prepared.sources)
     return Checked(rows, cohort.candidates, cohort.flow, cohort.sites, variables, prepared.findings)
 

@@ -16,6 +16,7 @@ from crossward.evaluation.verdict import verdict
 from crossward.outputs import jsonable
 from crossward.sources.files import read_table
 from crossward.sources.formats.frames import Frame, as_table
+from crossward.sources.overflow import Room
 from crossward.sources.read import read_sources
 from crossward.study import validated
 
@@ -46,7 +47,7 @@ def evaluate(
         study = study.with_options(subgroups=names or None)
         task, names = require_task(study), list(study.subgroups)
         rows = reading.our_columns(table, where, ("subject_id", "risk"))
-        flow = cohort_flow(read_sources(study.data, reach_of(task, task.events)), study)
+        flow = cohort_flow(read_sources(study.data, reach_of(task, task.events), Room()), study)
         rows = with_labels(rows, flow.points, where)
     else:
         rows = reading.our_columns(table, where, reading.REQUIRED)

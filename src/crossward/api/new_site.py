@@ -13,6 +13,7 @@ from crossward.cohort.timing import reach_of
 from crossward.errors import InputError
 from crossward.model.new_data import examples_at, points_to_score, usable_by
 from crossward.model.saved import Model
+from crossward.sources.overflow import Room
 from crossward.sources.read import separate_sources
 from crossward.study import Study
 
@@ -21,12 +22,15 @@ log = logging.getLogger(__name__)
 ModelLike = Model | str | Path
 
 
-def as_model(model: ModelLike) -> Model:
-    return model if isinstance(model, Model) else Model.load(model)
+def as_model(model: ModelLike, device: str = "auto") -> Model:
+    return model if isinstance(model, Model) else Model.load(model, device)
 
 
-def read_site(model: Model, study: Study, *, outcomes: bool) -> Examples:
-    """The stays that meet the study's criteria and reach the prediction time, cut as in training."""
+def read_site(model: Model, study: Study, *, outcomes: bool, sample: bool = False) -> Examples:
+    """The stays that meet the study's criteria and reach the prediction time, cut as in training.
+
+    With `sample`, data that are too large to hold give a random part of each site.
+    """
     study, task = study.as_one_cohort(), require_task(study) if outcomes else None
     if task and task.predict_at != model.timing.predict_at:
         raise InputError(
@@ -45,9 +49,11 @@ def read_site(model: Model, study: Study, *, outcomes: bool) -> Examples:
         else None
     )
     parts = []
-    for data in separate_sources(study.data):
+    for number, data in enumerate(sources := separate_sources(study.data)):
         reach = reach_of(model.timing, task.events if task else ())
-        records = model.inputs.read(data, reach, outcomes=task is not None)
+        records = model.inputs.read(
+            data, reach, Room(share=1 / len(sources)) if sample else None, outcomes=task is not None
+        )
         usable = usable_by(model, records)
         if task:
             flow = eligible(records, study, task)
@@ -59,12 +65,13 @@ def read_site(model: Model, study: Study, *, outcomes: bool) -> Examples:
         points = flow.points.filter(pl.col("excluded").is_null()).sort(
             "subject", "order", "prediction_time"
         )
-        examples = examples_at(model, usable, points)
+        # Separate sources hold separate people.
+        subject = pl.col("subject").cast(pl.Int64) + number * 2**32
         labels = [pl.col("label").cast(pl.Int8)] if outcomes else []
-        parts.append(
-            examples.with_rows(points.select("subject", pl.col("site").fill_null(NO_SITE), *labels))
-        )
-    if not len(examples := Examples.of_separate_sources(parts)):
+        for own, part in usable.parts(points):
+            rows = own.select(subject, pl.col("site").fill_null(NO_SITE), *labels)
+            parts.append(examples_at(model, part, own).with_rows(rows))
+    if not len(examples := Examples.joined(parts)):
         raise InputError(
             "No stay in the study meets its criteria and reaches the prediction time"
             f"{' with a known outcome' if outcomes else ''}. Check `include` and the times."

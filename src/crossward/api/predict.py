@@ -1,5 +1,6 @@
 """`crossward predict`."""
 
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from crossward.api.prepare import StudyLike, as_study
 from crossward.cohort.timing import reach_of
 from crossward.model.predict import predict_records
 from crossward.model.risk_file import require_writable, write_risks
+from crossward.outputs import scratch_in
+from crossward.sources.overflow import Room
 from crossward.sources.read import separate_sources
 
 
@@ -21,6 +24,7 @@ def predict(
     as_of: datetime | str | None = None,
     embeddings: bool = False,
     explain: bool = False,
+    device: str = "auto",
 ) -> pl.DataFrame:
     """A row for every stay in the study's `data`. No task and no outcomes are needed.
 
@@ -30,19 +34,26 @@ def predict(
     study = as_study(study)
     if out is not None:
         require_writable(Path(out))
-    model = as_model(model)
+    model = as_model(model, device)
     moment = None if as_of is None else str(as_of)
-    table = pl.concat(
-        predict_records(
-            model,
-            model.inputs.read(data, reach_of(model.timing)),
-            moment,
-            study.accept,
-            embeddings=embeddings,
-            explain=explain,
+    with ExitStack() as stack:
+        # Events that are too many to hold wait beside the output, in a folder of the user's alone.
+        room = (
+            None
+            if out is None
+            else Room(stack.enter_context(scratch_in(Path(out).resolve().parent)))
         )
-        for data in separate_sources(study.data)
-    )
+        table = pl.concat(
+            predict_records(
+                model,
+                model.inputs.read(data, reach_of(model.timing), room),
+                moment,
+                study.accept,
+                embeddings=embeddings,
+                explain=explain,
+            )
+            for data in separate_sources(study.data)
+        )
     if out is not None:
         write_risks(table, Path(out))
     return table

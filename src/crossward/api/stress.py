@@ -13,7 +13,7 @@ from crossward.report.readings import stress_verdict
 def stress(model: ModelLike, study: StudyLike, out: str | Path | None = None) -> Results:
     """Score the model after planted changes of practice. With a `task`, also show what is lost."""
     study, destination, model = as_study(study), Destination(out, "stress"), as_model(model)
-    examples = read_site(model, study, outcomes=study.task is not None)
+    examples = read_site(model, study, outcomes=study.task is not None, sample=True)
     guard(model, examples, study.accept)
     found = stress_test(model, examples)
     about = {"name": study.name, "simulated": study.simulated, "model": model.facts()}

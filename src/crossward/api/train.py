@@ -1,50 +1,91 @@
 """`crossward train`."""
 
+import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import polars as pl
 
-from crossward.api.prepare import Prepared, StudyLike, as_study, caching, prepare
+from crossward.api.prepare import Prepared, StudyLike, as_study, prepare
 from crossward.api.results import Results
-from crossward.cohort.build import Cohort
+from crossward.cohort.folds import Fold
 from crossward.cohort.settings import NONE, Timing
 from crossward.evaluation.counts import describe_sites
-from crossward.experiment.folds import Fold
+from crossward.experiment import together
 from crossward.experiment.preflight import preflight
-from crossward.experiment.runner import for_final_fit
-from crossward.experiment.tuning import tune
-from crossward.methods.fitted import Fitted, fit_method
-from crossward.methods.registry import get_method
+from crossward.experiment.runner import store_for, take_in_turn
+from crossward.experiment.steps import Step, Steps
+from crossward.methods.fitted import Fitted
+from crossward.methods.registry import RECOMMENDED, get_method
 from crossward.model.inputs import InputDefinitions
 from crossward.model.profile import Profile
 from crossward.model.saved import Model, require_replaceable
+from crossward.outputs import WORK, scratch_in, working_in
 from crossward.progress import Progress
-from crossward.study import Study
+from crossward.sources.overflow import Room
 
 
-def train(study: StudyLike, out: str | Path | None = None, *, method: str | None = None) -> Model:
-    """Fit one method on all sites, and save it to any `out`. The default is the study's first method."""
-    study = as_study(study)
-    method = method or study.methods[0]
-    get_method(method)
-    study = study.with_options(methods=[method])
-    if out is not None:
-        require_replaceable(Path(out))
-    prepared = prepare(study)
-    study, cohort = prepared.study, prepared.cohort
-    preflight(cohort, study, [Fold(NONE, pl.lit(True), pl.lit(False))])
-    with caching(cohort, None if out is None else Path(out).resolve().parent) as cohort:
-        model = model_of(_fit(method, cohort, study), prepared, cohort)
-    if out is not None:
-        model.save(out)
+def train(
+    study: StudyLike,
+    out: str | Path | None = None,
+    *,
+    method: str | None = None,
+    device: str | None = None,
+) -> Model:
+    """Fit one method on all sites, by default the one that `run` would save.
+
+    With `out` the model is saved there, and an interrupted fit goes on where it stopped. Under
+    torchrun, all processes share the fit, and each gets the model.
+    """
+    study = as_study(study).on_device(device)
+    step = Step(method or study.saved_method, None, study.seed)
+    get_method(step.method)
+    if step.method != RECOMMENDED:
+        study = study.with_options(methods=[step.method])
+    rank, processes = together.launched()
+    with ExitStack() as stack:
+        if processes > 1:
+            together.require_shareable(
+                step.method, tuning=bool(study.tuning), has_out=out is not None
+            )
+            stack.enter_context(together.joined(study.training.device))
+        if rank:
+            together.follow(step)
+            together.wait()
+            return Model.load(Path(str(out)), study.training.device)
+
+        work = scratch = None
+        if out is not None:
+            require_replaceable(out := Path(out).resolve())
+            # Beside the model and not in it, so that a copy of the model never holds patient data.
+            stack.enter_context(working_in(work := out.with_name(f".{out.name}{WORK}"), out))
+            scratch = stack.enter_context(scratch_in(work))
+        prepared = prepare(study, scratch and Room(scratch))
+        study, cohort = prepared.study, prepared.cohort
+        preflight(cohort, study, [Fold(NONE, pl.lit(True), pl.lit(False))])
+        store = work and store_for(cohort, study, work)
+        steps = Steps(cohort.examples, study, store, calendar=cohort.calendar)
+        if store:
+            take_in_turn(steps, steps.needed(step.method, None)[:-1])
+        with Progress([step.kind], {step.kind: 1.0}).step(step.kind, step.label) as update:
+            shared = scratch and processes > 1
+            fitted = (
+                together.lead(steps, step, scratch, update)
+                if scratch and shared
+                else steps.fit(step, update)[0]
+            )
+        model = model_of(fitted, prepared)
+        if out is not None and work:
+            model.save(out)
+            shutil.rmtree(work / "fits", ignore_errors=True)
+        if shared:
+            together.wait()
     return model
 
 
-def model_of(
-    fitted: Fitted, prepared: Prepared, cohort: Cohort, results: Results | None = None
-) -> Model:
+def model_of(fitted: Fitted, prepared: Prepared, results: Results | None = None) -> Model:
     """With the `results` of a run, its card has the scores of its method at the held-out sites."""
-    study, task, method = prepared.study, prepared.task, fitted.method
+    study, task, cohort, method = prepared.study, prepared.task, prepared.cohort, fitted.method
     tested = results and results["scores"][method]["external"]
     about = {
         "name": study.name,
@@ -65,17 +106,3 @@ def model_of(
         Profile.of(fitted, cohort.examples),
         about,
     )
-
-
-def _fit(method: str, cohort: Cohort, study: Study) -> Fitted:
-    examples = for_final_fit(cohort.examples)
-    costs = {"tune": study.tuning.trials * study.tuning.folds} if study.tuning else {}
-    progress = Progress([*costs, "fit"], costs | {"fit": 1.0})
-    if study.tuning:
-        with progress.step("tune", f"tuning {method}") as update:
-            tuned = tune(
-                method, examples, study, study.tuning, study.seed, update, calendar=cohort.calendar
-            )
-        study = study.changed(tuned["chosen"])
-    with progress.step("fit", f"{method} on all sites") as update:
-        return fit_method(method, examples, study, study.seed, update)[0]

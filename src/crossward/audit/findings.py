@@ -19,7 +19,7 @@ def findings(
     cohort: Cohort, sources: Sequence[Records], leaks: dict[str, float]
 ) -> dict[str, list[str]]:
     """Sentences by heading. They go into the report, so they hold no small count or rare code."""
-    counted = count_codes(cohort.examples)
+    counted = count_codes(cohort.sample)
     found = {
         "Possible leaks": [
             f"{code.removeprefix(STATIC_PREFIX)!r} alone has an AUROC of {auroc:.2f}. "
@@ -49,12 +49,12 @@ def _late_codes(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
     )
     late = (
         codes.filter(pl.col("subjects") >= FEW)
-        .join(cohort.examples.inputs.select(pl.col("code").unique()), on="code", how="anti")
+        .join(cohort.sample.inputs.select(pl.col("code").unique()), on="code", how="anti")
         .group_by("code")
         .agg(pl.sum("rows"))
         .sort("rows", "code", descending=[True, False])
     )
-    if late.height:
+    if late.height and len(cohort.sample) == len(cohort.examples):  # a sample can miss a rare code
         yield (
             f"{late.height:,} codes are recorded only after the prediction time, or otherwise outside "
             f"the inputs' window, so no model uses them: {quoted(late['code'], 5)}."
@@ -63,12 +63,12 @@ def _late_codes(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
 
 def _unread_numbers(cohort: Cohort) -> Iterator[str]:
     """Such as `98.6 F`, `(2.5)` or `120/80`, in a variable that is otherwise or mostly numbers."""
-    inputs, value, category = cohort.examples.inputs, pl.col("value"), pl.col("category")
+    inputs, value, category = cohort.sample.inputs, pl.col("value"), pl.col("category")
     unread = value.is_null() & category.str.contains(r"^(\D*\d+[.,/]\d|\d+\s*\D)")
     suspects = inputs.filter(category.is_not_null()).filter(unread)["code"].unique()
     counts = (
         inputs.filter(pl.col("code").is_in(suspects.implode()))
-        .with_columns(subject=pl.lit(cohort.examples.rows["subject"]).gather(pl.col("row")))
+        .with_columns(subject=pl.lit(cohort.sample.rows["subject"]).gather(pl.col("row")))
         .group_by("code")
         .agg(
             cells=unread.sum(),
@@ -87,14 +87,14 @@ def _unread_numbers(cohort: Cohort) -> Iterator[str]:
 
 
 def _duplicates(cohort: Cohort, sources: Sequence[Records]) -> Iterator[str]:
-    inputs, recordings = cohort.examples.inputs, cohort.examples.recordings
+    inputs, recordings = cohort.sample.inputs, cohort.sample.recordings
     same = pl.all_horizontal(
         pl.col(name).eq_missing(pl.col(name).shift()) for name in inputs.columns
     )
     if repeats := inputs.select(same.sum()).item():
         yield f"{_count(repeats)} events repeat another's stay, time, code and value. Each is counted."
     owners = recordings.with_columns(
-        subject=cohort.examples.rows["subject"].gather(recordings["row"])
+        subject=cohort.sample.rows["subject"].gather(recordings["row"])
     )
     shared = owners.filter(
         pl.col("kind") != "text", pl.col("subject").n_unique().over("digest") > 1

@@ -21,6 +21,7 @@ app = typer.Typer(
 StudyFile = Annotated[Path, typer.Argument(help="The study file (YAML).")]
 ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
 OutFolder = Annotated[Path, typer.Option(help="The folder to write to.")]
+Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda or mps.")]
 Subjects = Annotated[int, typer.Option(help="Subjects at each hospital.")]
 
 
@@ -105,20 +106,35 @@ def run(
         str | None, typer.Option(help="Methods, separated by commas, or `paper`.")
     ] = None,
     seeds: Annotated[int | None, typer.Option(help="How many times to repeat each fit.")] = None,
+    device: Device = None,
+    jobs: Annotated[int, typer.Option(help="How many fits to run at once on this machine.")] = 1,
+    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
+    threads: Annotated[int | None, typer.Option(help="Threads for each fit.")] = None,
 ) -> None:
     """Hold out each site in turn, compare the methods, and write the report and a model."""
     names = None if methods is None else methods.replace(",", " ").split()
-    printing.print_results(crossward.run(study, out, methods=names, seeds=seeds), out)
+    results = crossward.run(
+        study,
+        out,
+        methods=names,
+        seeds=seeds,
+        device=device,
+        jobs=jobs,
+        scheduler=scheduler,
+        threads=threads,
+    )
+    printing.print_results(results, out)
 
 
 @app.command()
 def train(
     study: StudyFile,
     out: Annotated[Path, typer.Option(help="The model folder to write.")],
-    method: Annotated[str | None, typer.Option(help="By default the study's first.")] = None,
+    method: Annotated[str | None, typer.Option(help="By default the one that `run` saves.")] = None,
+    device: Device = None,
 ) -> None:
     """Fit one method on all sites."""
-    crossward.train(study, out, method=method)
+    crossward.train(study, out, method=method, device=device)
     print(f"Model: {out}")
 
 
@@ -132,10 +148,17 @@ def predict(
     ] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the embedding h.")] = False,
     explain: Annotated[bool, typer.Option("--explain", help="Add the main contributions.")] = False,
+    device: Device = None,
 ) -> None:
     """Give a risk to each stay in the study's data. Needs no task and no outcomes."""
     table = crossward.predict(
-        model, study, out, as_of=as_of, embeddings=embeddings, explain=explain
+        model,
+        study,
+        out,
+        as_of=as_of,
+        embeddings=embeddings,
+        explain=explain,
+        device=device or "auto",
     )
     printing.print_statuses(table, out)
 

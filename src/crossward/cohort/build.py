@@ -1,19 +1,19 @@
 """From records to a cohort that is ready to train on."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import polars as pl
 
-from crossward.cohort.cut import cut_inputs
+from crossward.cohort.assemble import assemble
 from crossward.cohort.eligibility import eligible
 from crossward.cohort.examples import Examples
 from crossward.cohort.flow import MOVED, UNKNOWN, Flow, Step, count_steps
 from crossward.cohort.groups import assign_folds, is_period
-from crossward.cohort.harmonise import harmonise, usual_units
-from crossward.cohort.recordings import cut_recordings, in_order
 from crossward.cohort.settings import NONE, CohortSettings, Task
 from crossward.cohort.splits import split_subjects
 from crossward.cohort.subgroups import PREFIX, with_levels
@@ -36,6 +36,7 @@ class Cohort:
     """
 
     examples: Examples
+    sample: Examples  # in memory, for the audit; all of them unless they are too many
     candidates: int
     flow: list[Step]
     calendar: bool
@@ -60,7 +61,8 @@ class Cohort:
         """Changes with any row, label, split or input."""
         digest = hashlib.sha256()
         recordings = self.examples.recordings.select("row", "modality", "hours", "digest")
-        for table in (self.examples.rows.drop(SUBGROUPS), self.examples.inputs, recordings):
+        inputs = (part.inputs for part in self.examples.parts())
+        for table in itertools.chain([self.examples.rows.drop(SUBGROUPS), recordings], inputs):
             for part in table.iter_slices(FINGERPRINT_ROWS):
                 digest.update(part.write_csv().encode())
         return digest.hexdigest()
@@ -77,7 +79,10 @@ def cohort_flow(sources: Sequence[Records], settings: CohortSettings) -> Flow:
     return flow if settings.hold_out == NONE else _one_site_a_subject(flow, settings.hold_out)
 
 
-def build_cohort(sources: Sequence[Records], settings: CohortSettings) -> Cohort:
+def build_cohort(
+    sources: Sequence[Records], settings: CohortSettings, folder: Path | None = None
+) -> Cohort:
+    """`folder` is for the shards of inputs that are too many to hold."""
     task = require_task(settings)
     flow = cohort_flow(sources, settings)
     calendar = is_period(sources[0], settings.hold_out)
@@ -103,19 +108,10 @@ def build_cohort(sources: Sequence[Records], settings: CohortSettings) -> Cohort
     rows = rows.with_columns(
         fold=pl.col("site").replace_strict(folds), part=split_subjects(rows, settings.seed)
     )
-    inputs = pl.concat(
-        cut_inputs(records, rows.filter(source=number), task)
-        for number, records in enumerate(sources)
-    )
-    recordings = pl.concat(
-        cut_recordings(records, rows.filter(source=number), task)
-        for number, records in enumerate(sources)
-    )
-    units = usual_units(inputs)
-    rows = with_levels(rows.drop("row", "stay", "order", "excluded", "at_home"), settings.subgroups)
+    kept = with_levels(rows.drop("row", "stay", "order", "excluded", "at_home"), settings.subgroups)
+    examples, sample, units = assemble(sources, rows, kept, task, folder)
     kinds = {name: kind for records in sources for name, kind in records.columns.kinds.items()}
-    examples = Examples(rows, harmonise(inputs, units), in_order(recordings))
-    return Cohort(examples, flow.points.height, steps, calendar, units, kinds)
+    return Cohort(examples, sample, flow.points.height, steps, calendar, units, kinds)
 
 
 def _merged(flows: list[Flow]) -> Flow:

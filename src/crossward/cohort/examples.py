@@ -1,11 +1,15 @@
 """What the methods are handed: nothing in it comes from after the prediction time."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
+
+T = TypeVar("T")
 
 INPUT_SCHEMA = pl.Schema(
     {
@@ -34,6 +38,7 @@ RECORDING_SCHEMA = pl.Schema(
     }
 )
 STATIC_PREFIX = "stay."
+LABELLED = pl.col("label").is_not_null()
 RECORD = "record"  # the modality of events and static inputs
 
 
@@ -58,6 +63,20 @@ class Examples:
     def labels(self) -> np.ndarray:
         return self.rows["label"].to_numpy()
 
+    @property
+    def digest(self) -> str:
+        """Tells which of a cohort's rows these are, and their parts."""
+        rows = self.rows.select(pl.exclude(r"^subgroup\..*$"))
+        return hashlib.sha256(rows.hash_rows().to_numpy().tobytes()).hexdigest()
+
+    def parts(self) -> Iterator["Examples"]:
+        """All the rows in order, in parts whose inputs fit in memory."""
+        yield self
+
+    def sample(self, *, by_site: bool = False) -> "Examples":
+        """As many subjects as fit in memory, drawn at random or equally from each site."""
+        return self
+
     def filter(self, condition: pl.Expr) -> "Examples":
         keep = self.rows.select(condition.fill_null(False)).to_series()
         position = keep.cum_sum()
@@ -78,14 +97,22 @@ class Examples:
         rows = self.rows.slice(start, length)
         return Examples(rows, part(self.inputs), part(self.recordings), self.cache)
 
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Computed once for these examples, since several methods need the same features."""
+        memory = self.__dict__.setdefault("_memory", {})
+        if key not in memory:
+            memory[key] = compute()
+        return memory[key]
+
     def with_rows(self, rows: pl.DataFrame) -> "Examples":
         return replace(self, rows=rows)
 
-    @classmethod
-    def of_separate_sources(cls, parts: Sequence["Examples"]) -> "Examples":
-        """They hold separate people, whatever their numbers."""
+    def with_cache(self, cache: Path | None) -> "Examples":
+        return replace(self, cache=cache)
+
+    @staticmethod
+    def joined(parts: Sequence["Examples"]) -> "Examples":
         starts = np.cumsum([0, *map(len, parts)]).tolist()
-        rows = pl.concat(part.rows.with_columns(source=n) for n, part in enumerate(parts))
         inputs, recordings = (
             pl.concat(
                 getattr(p, name).with_columns(pl.col("row") + s)
@@ -93,8 +120,7 @@ class Examples:
             )
             for name in ("inputs", "recordings")
         )
-        subject = pl.struct("source", "subject").rank("dense")
-        return cls(rows.with_columns(subject=subject).drop("source"), inputs, recordings)
+        return Examples(pl.concat(part.rows for part in parts), inputs, recordings, parts[0].cache)
 
     def without(self, modality: str) -> "Examples":
         if modality == RECORD:

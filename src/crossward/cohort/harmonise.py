@@ -13,9 +13,14 @@ from crossward.sources.units import conversion, spelling
 log = logging.getLogger(__name__)
 
 
-def usual_units(inputs: pl.DataFrame) -> dict[str, str]:
+def unit_counts(inputs: pl.DataFrame) -> pl.DataFrame:
+    return (
+        inputs.drop_nulls(["unit", "value"]).group_by("code", "unit").len().cast({"len": pl.Int64})
+    )
+
+
+def usual_units(counts: pl.DataFrame) -> dict[str, str]:
     """The dictionary's unit for each code, or else the one that is most often stated."""
-    counts = inputs.drop_nulls(["unit", "value"]).group_by("code", "unit").len()
     counts = counts.with_columns(unit=pl.Series(map(spelling, counts["unit"]), dtype=pl.String))
     ranked = (
         counts.filter(pl.col("unit") != "")

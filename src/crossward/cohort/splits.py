@@ -5,6 +5,8 @@ import zlib
 import numpy as np
 import polars as pl
 
+from crossward.errors import InputError
+
 # 70/15/15, spread out so that any run of subjects is split in nearly those shares.
 _CYCLE = np.array(
     [{1: "validation", 4: "test"}.get(n % 7, "training") for n in range(20)], dtype=object
@@ -36,3 +38,19 @@ def split_subjects(rows: pl.DataFrame, seed: int) -> pl.Series:
 def rarer_class(rows: pl.DataFrame) -> int:
     """How many subjects have the rarer label."""
     return min(rows["subject"].filter(rows["label"] == label).n_unique() for label in (0, 1))
+
+
+def is_trainable(rows: pl.DataFrame) -> bool:
+    labelled = rows.drop_nulls("label")
+    both_classes = labelled.filter(part="training")["label"].n_unique() == 2
+    return both_classes and not labelled.filter(part="validation").is_empty()
+
+
+def require_trainable(rows: pl.DataFrame, where: str = "") -> None:
+    if not is_trainable(rows):
+        training = rows.filter(part="training")["label"].drop_nulls()
+        raise InputError(
+            f"Too little is left to train on{where}: {len(training):,} training rows with "
+            f"{training.sum():,} outcomes. Both classes and some validation rows are needed. "
+            "Widen the cohort, or group sites with `folds`."
+        )

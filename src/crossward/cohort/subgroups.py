@@ -29,7 +29,9 @@ def _levels(cells: pl.Series, name: str) -> pl.Series:
         edges = sorted({float(f"{q:.3g}") for q in np.quantile(numbers, [0.25, 0.5, 0.75])})
         between = (f"{low:g} to under {high:g}" for low, high in itertools.pairwise(edges))
         bands = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} or more"]
-        band = pl.select(pl.sum_horizontal((read["value"] >= edge for edge in edges), ignore_nulls=False)).to_series()
+        band = pl.select(
+            pl.sum_horizontal((read["value"] >= edge for edge in edges), ignore_nulls=False)
+        ).to_series()
         return (
             pl.Series([f"{n}. {text}" for n, text in enumerate(bands, 1)])
             .gather(band)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from crossward.errors import quoted
+from crossward.methods.registry import title
 
 TOLERABLE = 1.1  # observed/expected within this factor of 1 is not worth a word
 
@@ -12,6 +13,27 @@ def expectations(name: str, detail: dict[str, Any], split: str) -> list[str]:
     if split == "external":
         points.append(_next_site(name, detail["summary"]))
     return points
+
+
+def why_chosen(choice: dict[str, Any]) -> str:
+    def named(methods: list[str]) -> str:
+        *first, last = (f"“{title(method)}”" for method in methods)
+        return f"an equal blend of {', '.join(first)} and {last}" if first else last
+
+    test = f"With training {choice['left_out']} left out in turn"
+    if choice["left_out"] == "validation rows":
+        test = "On the validation patients"
+    if len(choice["candidates"]) == 1:
+        return f"It is {named(choice['chosen'])}, the only other method."
+    if choice["chosen"] == choice["best"]:
+        return (
+            f"It is {named(choice['chosen'])}. {test}, that had the highest AUROC, "
+            f"{choice['auroc']:.3f}."
+        )
+    return (
+        f"It is {named(choice['chosen'])}. {test}, that was the simplest within noise of the best "
+        f"(AUROC {choice['auroc']:.3f}, against {choice['best_auroc']:.3f} for {named(choice['best'])})."
+    )
 
 
 def _calibration(name: str, sites: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from crossward.errors import quoted
-from crossward.evaluation.expectations import expectations
+from crossward.evaluation.expectations import expectations, why_chosen
 from crossward.methods.registry import title
 
 # Refitting a network with another seed can move its AUROC by this much.
@@ -44,9 +44,12 @@ def verdict(results: Results) -> dict[str, Any]:
     points = []
     if "folds" in results and {"practice_invariant", "supervised"} <= scores.keys():
         points.append(_invariance(results, split))
+    if "model" in results:
+        points.insert(0, _use(results, split))
     subject = results["model"]["method"] if "model" in results else _best_first(results, split)[0]
     points += expectations(_name(subject), results["detail"][subject], split)
-    points += [_loss(method, found) for method, found in scores.items() if found["loss"]]
+    if scores[subject]["loss"]:
+        points.append(_loss(subject, scores[subject]))
     return {
         "split": split,
         "headline": _headline(results, split),
@@ -96,6 +99,27 @@ def _headline(results: Results, split: str) -> str:
     return f"{opening} Its lead over {' and '.join(map(_name, close))} could be noise."
 
 
+def _use(results: Results, split: str) -> str:
+    """The model that was saved, why it is that one, and how it fared."""
+    method, choice = results["model"]["method"], results["model"]["choice"]
+    if not choice:
+        return (
+            f"The saved model is {_name(method)}, since it was listed first. List `recommended` "
+            "to have one chosen."
+        )
+    said = f"Use the saved model, {_name(method)}. {why_chosen(choice)}"
+    if others := [other for other in _best_first(results, split) if other != method]:
+        gap = difference(results, method, others[0], split)
+        where = "the held-out sites" if split == "external" else "the test patients"
+        said += (
+            f" Chosen afresh without {where}, it scored "
+            f"{results['scores'][method][split]['auroc']['value']:.3f} there: "
+            f"{_amount(gap)} {'below' if gap['value'] < 0 else 'above'} the best single "
+            f"method, {_noise(gap)}."
+        )
+    return said
+
+
 def _invariance(results: Results, split: str) -> str:
     counted = results["scores"]["supervised"][split]["sites"]
     folds = [
@@ -104,7 +128,7 @@ def _invariance(results: Results, split: str) -> str:
     if all(fold["environments"] < 2 for fold in folds):
         return "Invariance was not tested, because training had only one environment."
     gain = difference(results, "practice_invariant", "supervised", split)
-    opening = "Invariance made no clear difference"
+    opening = "Invariance did not help beyond noise"
     if exceeds_noise(gain):
         opening = "Invariance helped" if gain["value"] > 0 else "Invariance did harm"
     with_it, without = (

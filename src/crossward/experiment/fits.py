@@ -1,21 +1,20 @@
-"""One fit: train without a site, then predict it, and probe and map the embedding."""
+"""One fold: what its fits may see, then a fit's risks for the rest, its probe and its map."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from crossward.cohort.examples import RECORD, Examples
-from crossward.experiment.folds import Fold
+from crossward.cohort.examples import LABELLED, RECORD, Examples
+from crossward.cohort.folds import Fold
 from crossward.features.environments import merge_environments
-from crossward.methods.fitted import fit_method
-from crossward.methods.settings import MethodSettings
+from crossward.methods.fitted import Fitted
 from crossward.metrics.density import density, principal_plane
 from crossward.metrics.probes import probe
 
 MOST_SITES_MAPPED = 8
-LABELLED = pl.col("label").is_not_null()
 
 
 def scored_rows(fold: Fold) -> pl.Expr:
@@ -23,23 +22,38 @@ def scored_rows(fold: Fold) -> pl.Expr:
     return LABELLED & (fold.internal | fold.external)
 
 
+@dataclass(frozen=True)
+class FoldView:
+    """With no `fold`, a fit may see everything."""
+
+    examples: Examples
+    fold: Fold | None
+
+    @property
+    def held_out(self) -> str | None:
+        return self.fold.held_out if self.fold else None
+
+    @cached_property
+    def visible(self) -> Examples:
+        return self.examples.filter(self.fold.for_fitting) if self.fold else self.examples
+
+    @cached_property
+    def untrained(self) -> Examples:
+        assert self.fold
+        kept_back = self.fold.seen & (pl.col("part") != "training")
+        return self.examples.filter(LABELLED & (kept_back | self.fold.external))
+
+
 def run_fit(
-    method: str,
-    examples: Examples,
-    fold: Fold,
-    settings: MethodSettings,
-    seed: int,
-    progress: Callable[[float], None],
+    fitted: Fitted, notes: dict[str, Any], view: FoldView, batch_size: int
 ) -> dict[str, Any]:
-    visible = examples.filter(fold.for_fitting)
-    fitted, notes = fit_method(method, visible, settings, seed, progress)
-    untrained = fold.seen & (pl.col("part") != "training")
-    unseen = examples.filter(LABELLED & (untrained | fold.external))
+    assert view.fold
+    fold, unseen = view.fold, view.untrained
     risk, h = fitted.predict(unseen)
     rows = unseen.rows.with_columns(tested=scored_rows(fold), external=fold.external)
-    if h is not None:
-        training = visible.rows.filter(LABELLED, part="training")
-        merged = merge_environments(training, settings.training.batch_size)
+    if h is not None and "choice" not in notes:  # a blend's embedding is that of a member
+        training = view.visible.rows.filter(LABELLED, part="training")
+        merged = merge_environments(training, batch_size)
         environment = rows["environment"].replace_strict(merged, default=-1).to_numpy()
         known = (environment >= 0) & ~rows["external"].to_numpy()
         notes["probe"] = probe(h[known], environment[known], rows["subject"].to_numpy()[known])
@@ -47,10 +61,10 @@ def run_fit(
     tested = rows["tested"].to_numpy()
     vocabulary = fitted.features.vocabulary
     names = [*([RECORD] if vocabulary.codes else []), *vocabulary.modalities]
-    without = {
-        f"without {name}": fitted.predict(unseen.without(name))[0][tested].tolist()
-        for name in (names if len(names) > 1 else [])
-    }
+    without: dict[str, list[float]] = {f"without {name}": [] for name in names if len(names) > 1}
+    for part in unseen.filter(scored_rows(fold)).parts() if without else ():
+        for name, risks in zip(names, without.values(), strict=True):
+            risks += fitted.predict(part.without(name))[0].tolist()
     return {"risks": {"risk": risk[tested].tolist(), **without}, "notes": notes}
 
 

@@ -8,15 +8,15 @@ import polars as pl
 
 from crossward.audit.coverage import coverage
 from crossward.cohort.build import Cohort
+from crossward.cohort.examples import LABELLED
+from crossward.cohort.folds import Fold
 from crossward.cohort.settings import NONE
+from crossward.cohort.splits import require_trainable
 from crossward.errors import quoted
-from crossward.experiment.fits import LABELLED
-from crossward.experiment.folds import Fold
 from crossward.experiment.settings import ExperimentSettings
-from crossward.experiment.tuning import inner_folds
+from crossward.experiment.tuning import tuning_folds
 from crossward.features.environments import merge_environments
 from crossward.features.vocabulary import Vocabulary
-from crossward.methods.fitted import require_trainable
 from crossward.methods.registry import PLAIN
 
 log = logging.getLogger(__name__)
@@ -28,18 +28,18 @@ def preflight(cohort: Cohort, settings: ExperimentSettings, folds: list[Fold]) -
     """For each fold: its training environments, and how well its inputs cover the held-out site."""
     found = {}
     for fold in folds:
-        seen = cohort.examples.filter(fold.for_fitting)
-        require_trainable(seen.rows, "" if fold.held_out == NONE else f" without {fold.held_out!r}")
+        seen = cohort.examples.rows.filter(fold.for_fitting)
+        require_trainable(seen, "" if fold.held_out == NONE else f" without {fold.held_out!r}")
         if settings.tuning:
-            inner_folds(seen.rows, settings.tuning.folds, calendar=cohort.calendar)
-        training = seen.filter(LABELLED & (pl.col("part") == "training"))
-        merged = merge_environments(training.rows, settings.training.batch_size)
+            tuning_folds(seen, settings.tuning, calendar=cohort.calendar)
+        trained_on = fold.for_fitting & LABELLED & (pl.col("part") == "training")
+        merged = merge_environments(seen.filter(trained_on), settings.training.batch_size)
         entry: dict[str, Any] = {
             "environments": len(set(merged.values())),
             "before_merging": len(merged),
         }
-        vocabulary = Vocabulary.fit(training)
-        if len(external := cohort.examples.filter(fold.external & LABELLED)):
+        vocabulary = Vocabulary.fit(cohort.sample.filter(trained_on))
+        if len(external := cohort.sample.filter(fold.external & LABELLED)):
             covered = asdict(coverage(external, vocabulary, f"The held-out site {fold.held_out!r}"))
             entry |= covered | {"absent": covered["absent"][:MOST_LISTED]}
         found[fold.held_out] = entry

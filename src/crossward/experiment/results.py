@@ -40,7 +40,7 @@ def summarise(
         **assessed,
         "best_possible": _best_possible([cohort.labelled.filter(fold=name) for name in tested]),
         "modalities": {
-            "coverage": modality_coverage(cohort.examples),
+            "coverage": modality_coverage(cohort.sample),
             "adds": contributions(predictions, counted, seed),
         },
         "probes": _mean_probes(fits),

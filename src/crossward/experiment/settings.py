@@ -4,7 +4,7 @@ from pydantic import Field, field_validator
 
 from crossward.cohort.settings import CohortSettings
 from crossward.errors import InputError
-from crossward.methods.registry import DEFAULT, expand
+from crossward.methods.registry import DEFAULT, RECOMMENDED, expand
 from crossward.methods.settings import MethodSettings
 from crossward.settings import Names, Settings
 
@@ -28,6 +28,10 @@ class ExperimentSettings(CohortSettings, MethodSettings):
             return expand(names)
         except InputError as error:
             raise ValueError(str(error)) from None
+
+    @property
+    def saved_method(self) -> str:
+        return RECOMMENDED if RECOMMENDED in self.methods else self.methods[0]
 
     @property
     def training_seeds(self) -> range:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from crossward.cohort.examples import Examples
-from crossward.cohort.groups import assign_folds
+from crossward.cohort.examples import LABELLED, Examples
+from crossward.cohort.folds import Fold, inner_folds
 from crossward.errors import InputError, TrainingError
-from crossward.experiment.folds import Fold, leave_one_out
 from crossward.experiment.settings import Tuning
-from crossward.methods.fitted import fit_method, is_trainable
+from crossward.methods.contract import Context
+from crossward.methods.fitted import fit_once
 from crossward.methods.registry import get_method
 from crossward.methods.settings import MethodSettings, SearchSpace
 from crossward.metrics.scores import score
@@ -34,27 +34,14 @@ def candidates(space: SearchSpace, trials: int, seed: int) -> list[dict[str, Any
     return [{}, *({name: columns[name][i] for name in space} for i in range(trials - 1))]
 
 
-def inner_folds(rows: pl.DataFrame, most: int, *, calendar: bool) -> list[Fold]:
-    """Training sites left out in turn, or environments if there is only one site."""
-    for column in ("site", "environment"):
-        sizes = dict(rows.group_by(column).len().iter_rows())
-        if len(sizes) < 2:
-            continue
-        in_order = calendar and column == "site"
-        names = assign_folds(sizes, min(most + in_order, len(sizes)), in_order=in_order)
-        folds = []
-        for fold in leave_one_out(rows, pl.col(column).replace_strict(names), calendar=in_order):
-            # A subject can be in two environments, but must not be on both sides.
-            seen = fold.seen & ~fold.external.any().over("subject")
-            scorable = rows.filter(fold.external)["label"].drop_nulls().n_unique() == 2
-            if scorable and is_trainable(rows.filter(seen)):
-                folds.append(Fold(fold.held_out, seen, fold.external))
-        if folds:
-            return folds
-    raise InputError(
-        "tuning leaves out training sites or environments in turn, but a fit here has fewer than two "
-        "with both outcomes. Name units or years in `environment`, or remove `tuning`."
-    )
+def tuning_folds(rows: pl.DataFrame, tuning: Tuning, *, calendar: bool) -> list[Fold]:
+    left_out, folds = inner_folds(rows, tuning.folds, calendar=calendar)
+    if left_out not in ("sites", "environments"):
+        raise InputError(
+            "tuning leaves out training sites or environments in turn, but a fit here has fewer than "
+            "two with both outcomes. Name units or years in `environment`, or remove `tuning`."
+        )
+    return folds
 
 
 def tune(
@@ -64,19 +51,20 @@ def tune(
     tuning: Tuning,
     seed: int,
     progress: Callable[[float], None],
-    *,
-    calendar: bool,
+    context: Context,
 ) -> dict[str, Any]:
     """Every trial's mean AUROC, and the changes of the best. `examples` has no held-out row."""
-    folds = inner_folds(examples.rows, tuning.folds, calendar=calendar)
+    folds = tuning_folds(examples.rows, tuning, calendar=context.calendar)
     tried = candidates(get_method(method).search, tuning.trials, seed)
     aurocs = np.zeros((len(folds), len(tried)))
     for row, fold in enumerate(folds):
         seen = examples.filter(fold.seen)
-        unseen = examples.filter(fold.external & pl.col("label").is_not_null())
+        unseen = examples.filter(fold.external & LABELLED)
         for column, changes in enumerate(tried):
             try:
-                fitted, _ = fit_method(method, seen, settings.changed(changes), seed)
+                fitted, _ = fit_once(
+                    method, seen, settings.changed(changes), seed, lambda share: None, context
+                )
                 aurocs[row, column] = score(unseen.labels, fitted.predict(unseen)[0])["auroc"]
             except TrainingError:
                 aurocs[row, column] = np.nan

@@ -1,4 +1,4 @@
-"""Batches for the networks. Tokens are held in memory; recordings are read as they are needed."""
+"""Batches for the networks. Recordings are read as they are needed."""
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from crossward.features.modalities.image import Image
 from crossward.features.modalities.signal import Signal
 from crossward.features.tokens import Tokeniser
 from crossward.networks import images, notes, signals
-from crossward.networks.batch import Batch, Pieces
+from crossward.networks.batch import Batch, Pieces, Tokens
 from crossward.networks.pretrained import FineTuned
 from crossward.networks.settings import NetworkSettings
 
@@ -22,8 +22,18 @@ KEPT_BYTES = 48 * 2**20
 
 
 class Batches:
-    def __init__(self, examples: Examples, features: Features, tokeniser: Tokeniser) -> None:
-        self.tokens, self.rows, self._cache = tokeniser(examples), len(examples), examples.cache
+    def __init__(
+        self,
+        examples: Examples,
+        features: Features,
+        tokeniser: Tokeniser,
+        tokens: Tokens | None = None,
+    ) -> None:
+        self.tokens, self.rows, self._cache = (
+            tokens or tokeniser(examples),
+            len(examples),
+            examples.cache,
+        )
         self._modalities = [
             (
                 modality,

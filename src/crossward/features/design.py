@@ -19,11 +19,17 @@ def design_blocks(
     examples: Examples, features: Features, record: RecordColumns, offset: float = 0.0
 ) -> list[sparse.csr_matrix]:
     """A block of columns for the record and each modality. What is absent is zero."""
-    values, counts = summary_matrices(examples, features.vocabulary, offset)
-    blocks = [sparse.hstack(record(values, counts), format="csr")]
-    for modality, table in features.recordings(examples):
-        blocks.append(_block(modality, table, len(examples), examples.cache, offset))
-    return blocks
+    parts = []
+    for part in examples.parts():
+        blocks = [
+            sparse.hstack(
+                record(*summary_matrices(part, features.vocabulary, offset)), format="csr"
+            )
+        ]
+        for modality, table in features.recordings(part):
+            blocks.append(_block(modality, table, len(part), part.cache, offset))
+        parts.append(blocks)
+    return [sparse.vstack(same, format="csr") for same in zip(*parts, strict=True)]
 
 
 def by_code(

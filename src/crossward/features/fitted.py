@@ -49,21 +49,21 @@ class Features:
         usable = self.vocabulary.usable(examples)
         return [(modality, usable.filter(modality=modality.name)) for modality in self.modalities]
 
-    def save(self, folder: Path) -> None:
-        """A pretrained backbone is saved too, so that the model predicts offline."""
+    def save(self, folder: Path, *, portable: bool) -> None:
+        """If `portable`, a pretrained backbone is saved too, so that the model predicts offline."""
         described = [modality.model_dump(mode="json") for modality in self.modalities]
         for modality in described:
-            if place := modality["settings"].get("pretrained"):
+            if portable and (place := modality["settings"].get("pretrained")):
                 modality["settings"]["pretrained"] = saved = f"{modality['kind']}_backbone"
                 backbones.save(modality["kind"], place, folder / saved)
         content = {"vocabulary": asdict(self.vocabulary), "modalities": described}
         (folder / "features.json").write_text(json.dumps(content), encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path) -> "Features":
+    def load(cls, folder: Path, *, portable: bool) -> "Features":
         content: dict[str, Any] = json.loads((folder / "features.json").read_bytes())
         for modality in content["modalities"]:
-            if modality["settings"].get("pretrained"):
+            if portable and modality["settings"].get("pretrained"):
                 modality["settings"]["pretrained"] = str(folder / f"{modality['kind']}_backbone")
         modalities = [_MODALITY.validate_python(modality) for modality in content["modalities"]]
         return cls(Vocabulary(**content["vocabulary"]), modalities)

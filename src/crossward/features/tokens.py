@@ -8,7 +8,7 @@ import polars as pl
 import torch
 
 from crossward.cohort.examples import Examples
-from crossward.features.summaries import SUMMARIES, summarise
+from crossward.features.summaries import SUMMARIES, code_summaries, summarise
 from crossward.features.vocabulary import Vocabulary
 from crossward.networks.batch import Tokens, TokenSpace
 from crossward.networks.settings import NetworkSettings
@@ -21,22 +21,17 @@ class Tokeniser:
     vocabulary: Vocabulary
     settings: NetworkSettings
     window_edges: list[float]  # hours before the prediction; windows hold equal numbers of events
-    oldest_hours: float
 
     @classmethod
     def fit(
         cls, examples: Examples, vocabulary: Vocabulary, settings: NetworkSettings
     ) -> "Tokeniser":
-        hours = (
-            pl.concat([examples.inputs["hours"], examples.recordings["hours"]])
-            .drop_nulls()
-            .to_numpy()
-        )
-        if not len(hours):
-            return cls(vocabulary, settings, [], 1.0)
+        if settings.windows == 1 or not len(
+            hours := examples.sample().inputs["hours"].drop_nulls().to_numpy()
+        ):
+            return cls(vocabulary, settings, [])
         edges = np.quantile(hours, np.arange(1, settings.windows) / settings.windows)
-        oldest = max(float(np.quantile(hours, 0.99)), 1.0)
-        return cls(vocabulary, settings, np.unique(edges).tolist(), oldest)
+        return cls(vocabulary, settings, np.unique(edges).tolist())
 
     @property
     def space(self) -> TokenSpace:
@@ -46,17 +41,21 @@ class Tokeniser:
     @property
     def age(self) -> pl.Expr:
         """Recent times get the finer scale. The small start tells an event from a static input."""
-        return (1e-3 + pl.col("hours").log1p() / np.log1p(self.oldest_hours)).clip(0, 1)
+        return (1e-3 + pl.col("hours").log1p() / np.log1p(self.vocabulary.span)).clip(0, 1)
 
     def __call__(self, examples: Examples) -> Tokens:
-        table = self.vocabulary.encode(examples)
-        if self.settings.tokens == "window":
+        values = list(SUMMARIES)
+        if self.settings.tokens == "event":
+            table, values = self.vocabulary.encode(examples), ["value"]
+            table = table.sort("row", "code", maintain_order=True).with_columns(count=1)
+        elif self.window_edges:
+            table = self.vocabulary.encode(examples)
             window = np.searchsorted(self.window_edges, table["hours"].fill_null(0).to_numpy())
-            table = summarise(table.with_columns(window=window), ["row", "code", "window"])
-            values = list(SUMMARIES)
+            table = summarise(
+                table.with_columns(window=window), ["row", "code", "window"], self.vocabulary.span
+            )
         else:
-            table, values = table.sort("row", "code", maintain_order=True), ["value"]
-            table = table.with_columns(count=1)
+            table = code_summaries(examples, self.vocabulary)
         table = self._most_recent(table)
 
         def tensor(columns: pl.Expr, dtype: type[pl.DataType]) -> torch.Tensor:
@@ -70,6 +69,7 @@ class Tokeniser:
             values=tensor(pl.col(values), pl.Float32),
             count=tensor(pl.col("count").log(), pl.Float32).squeeze(1),
             age=tensor(self.age, pl.Float32).squeeze(1),
+            presence=torch.ones(1).expand(table.height),
         )
 
     def _most_recent(self, table: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,9 @@
 """The codes that a model knows, and the scale of each one's values."""
 
-from dataclasses import dataclass, field
+import hashlib
+import json
+from dataclasses import astuple, dataclass, field
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -25,6 +28,7 @@ class Vocabulary:
     modalities: dict[str, float] = field(default_factory=dict)  # with their shares
     channels: dict[str, list[str]] = field(default_factory=dict)  # of each signal modality
     timed: bool = True
+    span: float = 1.0  # hours before the prediction, within which nearly all inputs lie
 
     @classmethod
     def fit(cls, examples: Examples) -> "Vocabulary":
@@ -55,14 +59,20 @@ class Vocabulary:
             .sort("code")
         )
         known = known.sort(pl.col("valued") < FEW, "code")
+        hours = pl.concat([examples.inputs["hours"], examples.recordings["hours"]])
         return cls(
             known["code"].to_list(),
             (known["subjects"] / examples.rows["subject"].n_unique()).to_list(),
             [_scale(values.to_numpy()) for values in numeric["value"]],
             modalities,
             channels,
-            timed=bool(examples.inputs["hours"].count() or examples.recordings["hours"].count()),
+            timed=bool(hours.count()),
+            span=max(hours.quantile(0.99) or 0.0, 1.0),
         )
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(astuple(self)).encode()).hexdigest()
 
     @property
     def has_events(self) -> bool:
@@ -102,7 +112,7 @@ class Vocabulary:
         )
         known = self.named(examples).with_columns(number).drop_nulls("code")
         code, raw = known["code"].to_numpy(), known["value"].to_numpy()
-        order = np.argsort(code, kind="stable")
+        order = np.argsort(code.astype(np.int16), kind="stable")  # a radix sort
         edges = np.searchsorted(code[order], np.arange(len(self.scales) + 1))
         scores = np.full(len(code), np.nan, dtype=np.float32)
         for (quantiles, levels), start, stop in zip(self.scales, edges, edges[1:], strict=False):
@@ -135,6 +145,8 @@ def _name_categories(inputs: pl.DataFrame, numeric: list[str]) -> pl.DataFrame:
 
     The training rows say which codes are numeric. There `> 89` is a number and `NA` is missing.
     """
+    if not inputs["category"].count():
+        return inputs.drop("category")
     is_numeric, category = pl.col("code").is_in(numeric), pl.col("category")
     is_category = category.is_not_null() & (pl.col("value").is_null() | ~is_numeric)
     return (

@@ -62,6 +62,8 @@ def fit(job: Job) -> Trees:
         "feature_fraction": settings.column_share,
         "bagging_fraction": settings.row_share,
         "bagging_freq": 1,
+        "extra_trees": settings.random_splits,
+        "max_bin": 63,
         "zero_as_missing": True,
         "seed": job.seed,
         "deterministic": True,
@@ -94,7 +96,7 @@ def fit(job: Job) -> Trees:
     return Trees(job.features, booster)
 
 
-def load(folder: Path, features: Features) -> Trees:
+def load(folder: Path, features: Features, device: str) -> Trees:
     return Trees(features, lightgbm.Booster(model_str=(folder / "trees.txt").read_text("utf-8")))
 
 
@@ -102,10 +104,11 @@ METHOD = Method(
     fit,
     load,
     search={
-        "trees.leaves": (4, 7, 15, 31, 63),
+        "trees.leaves": (7, 15, 31, 63),
         "trees.rows_a_leaf": (20, 50, 100, 200),
         "trees.ridge": (0, 10, 30, 100),
-        "trees.column_share": (0.1, 0.3, 0.6),
+        "trees.column_share": (0.1, 0.2, 0.4),
+        "trees.random_splits": (True, False),
     },
     reads=("trees",),
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -11,22 +12,40 @@ import polars as pl
 from crossward.cohort.examples import Examples
 from crossward.features.fitted import Features
 from crossward.methods.settings import MethodSettings, SearchSpace
+from crossward.methods.store import Store
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a fit is told of the study around it."""
+
+    store: Store | None = None
+    calendar: bool = False  # the sites are periods, so training is on the past
+    # For `recommended`: the methods to choose among, each with any changes that tuning made.
+    among: dict[str, dict[str, Any]] = field(default_factory=dict)
+    scratch: Path | None = None  # this fit's own folder, for going on after an interruption
 
 
 @dataclass(frozen=True)
 class Job:
     """All that a fit may see. The held-out site is not in it."""
 
+    examples: Examples  # with the rows that have no label
     training: Examples
     validation: Examples
-    unlabelled: Examples  # the training rows, and the training sites' rows that have no label
     features: Features
     environment: np.ndarray  # for each training row, from 0
     validation_environment: np.ndarray  # -1 for one that training does not have
     settings: MethodSettings
     seed: int
     progress: Callable[[float], None]
+    context: Context
     notes: dict[str, Any] = field(default_factory=dict)  # what the fit wants in the report
+
+    @cached_property
+    def unlabelled(self) -> Examples:
+        """The training rows, and the training sites' rows that have no label."""
+        return self.examples.filter(pl.col("part") == "training")
 
     @property
     def environments(self) -> int:
@@ -53,7 +72,8 @@ class Predictor(Protocol):
 @dataclass(frozen=True)
 class Method:
     fit: Callable[[Job], Predictor]
-    load: Callable[[Path, Features], Predictor]
+    load: Callable[[Path, Features, str], Predictor]  # the last is a device
     search: SearchSpace
     reads: tuple[str, ...]  # the sections of the settings; a change elsewhere keeps its fits
     cost: float = 1.0  # time a row, relative to the trees, for the estimate of time left
+    calibrated: bool = False  # it calibrates itself, so the validation rows must not

@@ -68,7 +68,7 @@ def fit(job: Job) -> Logistic:
     return best
 
 
-def load(folder: Path, features: Features) -> Logistic:
+def load(folder: Path, features: Features, device: str) -> Logistic:
     return Logistic(features, **json.loads((folder / "logistic.json").read_bytes()))
 
 

@@ -26,7 +26,10 @@ def objective(job: Job, *, adversary: bool = True, invariant_risk: bool = True) 
     if invariant_risk and settings.gamma:
         penalties["invariant_risk"] = (settings.gamma, _invariant_risk(settings))
     return Objective(
-        plain_objective(job).risk, penalties, settings.randomisation, settings.device_randomisation
+        plain_objective(job).risk,
+        penalties,
+        (settings.randomisation, settings.value_randomisation),
+        settings.device_randomisation,
     )
 
 
@@ -57,4 +60,6 @@ def _invariant_risk(settings: ObjectiveSettings) -> nn.Module:
     )
 
 
-METHOD = neural_method(objective, search=LAMBDAS | GAMMAS)
+METHOD = neural_method(
+    objective, search=LAMBDAS | GAMMAS | {"objective.randomisation": (0.0, 3.0, 8.0, 20.0)}
+)

@@ -15,6 +15,7 @@ TITLES = {
     "supervised": "Supervised network",
     "boosted_trees": "Boosted trees",
     "logistic": "Logistic regression",
+    "recommended": "Recommended",
     "masked": "Masked pretraining",
     "contrastive": "Contrastive pretraining",
     "no_adversary": "Without the adversary",
@@ -24,9 +25,11 @@ TITLES = {
     "coral": "CORAL",
     "group_dro": "Group DRO",
 }
-# These do not look at environments, so one is enough for them.
-PLAIN = ("supervised", "boosted_trees", "logistic", "masked", "contrastive")
-DEFAULT = ("practice_invariant", "supervised", "boosted_trees", "logistic")
+RECOMMENDED = "recommended"
+BASELINES = ("boosted_trees", "logistic")  # the rest are networks
+# These do not need environments, so one is enough for them.
+PLAIN = ("supervised", *BASELINES, RECOMMENDED, "masked", "contrastive")
+DEFAULT = (RECOMMENDED, "practice_invariant", "supervised", *BASELINES)
 GROUPS = {
     "paper": (
         "practice_invariant",
@@ -42,6 +45,11 @@ GROUPS = {
 def title(method: str) -> str:
     """Someone else's method keeps its own name."""
     return TITLES.get(method, method)
+
+
+def candidates(methods: Iterable[str]) -> list[str]:
+    """What `recommended` chooses among: the study's other methods, or else the defaults."""
+    return [method for method in methods if method != RECOMMENDED] or candidates(DEFAULT)
 
 
 def expand(names: Iterable[str]) -> tuple[str, ...]:

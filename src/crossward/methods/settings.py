@@ -15,21 +15,26 @@ SearchSpace = dict[str, tuple[Any, ...]]
 
 
 class TreeSettings(Settings):
-    learning_rate: float = Field(0.02, gt=0, le=1)
-    leaves: int = Field(15, ge=2, le=4096)
-    rows_a_leaf: int = Field(50, ge=1)
-    outcomes_a_leaf: float = Field(8, ge=0)
-    ridge: float = Field(30, ge=0)
-    column_share: float = Field(0.3, gt=0, le=1)
+    learning_rate: float = Field(0.03, gt=0, le=1)
+    leaves: int = Field(31, ge=2, le=4096)
+    rows_a_leaf: int = Field(20, ge=1)
+    outcomes_a_leaf: float = Field(4, ge=0)
+    ridge: float = Field(20, ge=0)
+    column_share: float = Field(0.2, gt=0, le=1)
     row_share: float = Field(0.8, gt=0, le=1)
     max_trees: int = Field(3000, ge=1)
     patience: int = Field(100, ge=1)
+    random_splits: bool = True  # each split tries one threshold a column, which smooths the fit
 
 
 class LogisticSettings(Settings):
     """`ridge` is the penalty on the mean log loss. Left out, the validation rows choose it."""
 
     ridge: float | None = Field(None, gt=0)
+
+
+class RecommendedSettings(Settings):
+    folds: int = Field(3, ge=2, le=20)  # the most inner folds, however many sites there are
 
 
 class MethodSettings(ModalitySettings):
@@ -40,6 +45,7 @@ class MethodSettings(ModalitySettings):
     rivals: RivalSettings = RivalSettings()
     trees: TreeSettings = TreeSettings()
     logistic: LogisticSettings = LogisticSettings()
+    recommended: RecommendedSettings = RecommendedSettings()
 
     def changed(self, changes: dict[str, Any]) -> Self:
         """A copy with other values for some "section.key" names."""

@@ -10,6 +10,7 @@ from crossward.features.vocabulary import Vocabulary
 from crossward.settings import Settings
 from crossward.sources.events import Reach
 from crossward.sources.names import header_key
+from crossward.sources.overflow import Room
 from crossward.sources.read import read_records
 from crossward.sources.records import Records
 from crossward.sources.settings import ONLY_FOR, DataSettings
@@ -56,7 +57,9 @@ class InputDefinitions(Settings):
             units={code: cohort.units[code] for code in vocabulary.codes if code in cohort.units},
         )
 
-    def read(self, data: DataSettings, reach: Reach, *, outcomes: bool = False) -> Records:
+    def read(
+        self, data: DataSettings, reach: Reach, room: Room | None = None, *, outcomes: bool = False
+    ) -> Records:
         """`data` says where the files are and how they are written. The model says the rest."""
         theirs = {header_key(name): sql for name, sql in data.derive.items()}
         if differing := [name for name, sql in self.derive.items() if theirs.get(name, sql) != sql]:
@@ -73,7 +76,7 @@ class InputDefinitions(Settings):
             "missing": self.missing | data.missing,
             "billing_codes": (*self.billing_codes, *data.billing_codes),
         }
-        records = read_records(data.model_copy(update=update), reach, self.kinds)
+        records = read_records(data.model_copy(update=update), reach, self.kinds, room)
         present = tuple(name for name in self.static if records.columns.is_available(name))
         if absent := [name for name in self.static if name not in present]:
             log.warning(

@@ -32,7 +32,7 @@ def usable_by(model: Model, records: Records) -> Records:
             "it in data.events."
         )
     if not vocabulary.has_events:
-        records = replace(records, events=None)
+        records = replace(records, events=None, overflow=None)
     if not vocabulary.modalities:
         records = replace(records, recordings=None)
     elif records.recordings is None and not vocabulary.codes:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from crossward.audit.coverage import ENOUGH
+from crossward.cohort.examples import Examples
 from crossward.errors import InputError
 from crossward.model.explain import main_contributions
 from crossward.model.new_data import examples_at, guard, points_to_score, usable_by
@@ -12,6 +14,7 @@ from crossward.model.saved import Model
 from crossward.sources.records import Records
 
 COLUMNS = ("subject_id", "stay_id", "site", "prediction_time", "status", "risk")
+CHECKED_ROWS = 10_000
 OPTIONAL = ("embedding", "contributions")
 
 
@@ -26,9 +29,27 @@ def predict_records(
 ) -> pl.DataFrame:
     records = usable_by(model, records)
     points = points_to_score(model, records, as_of).with_row_index("point")
-    examples = examples_at(model, records, points.filter(status="scored"))
-    guard(model, examples, accept)
+    found, checked, scored = [], [], points.filter(status="scored")
+    drawn = scored.filter(
+        pl.col("point").hash().rank().over("site")
+        <= max(ENOUGH * 10, CHECKED_ROWS // max(1, scored["site"].n_unique()))
+    )["point"]
+    for own, part in records.parts(scored):
+        examples = examples_at(model, part, own)
+        if records.overflow:
+            # The checks need a site as a whole, so they get some rows of each part, once all are in.
+            checked.append(examples.filter(pl.lit(own["point"].is_in(drawn.implode()))))
+        else:
+            guard(model, examples, accept)
+        if len(examples) or not scored.height:
+            found.append(_scored(model, examples, embeddings=embeddings, explain=explain))
+    if checked:
+        guard(model, Examples.joined(checked), accept)
+    table = points.join(pl.concat(found), on="point", how="left", maintain_order="left")
+    return table.select(*COLUMNS, *(name for name in OPTIONAL if name in table.columns))
 
+
+def _scored(model: Model, examples: Examples, *, embeddings: bool, explain: bool) -> pl.DataFrame:
     risk, h = model.fitted.predict(examples) if len(examples) else (np.zeros(0), None)
     found = examples.rows.select("point", risk=pl.Series(risk, dtype=pl.Float64))
     if embeddings:
@@ -44,5 +65,4 @@ def predict_records(
         found = found.with_columns(
             contributions=main_contributions(model.fitted, model.profile.parts, examples)
         )
-    table = points.join(found, on="point", how="left", maintain_order="left")
-    return table.select(*COLUMNS, *(name for name in OPTIONAL if name in found.columns))
+    return found

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from crossward.cohort.examples import Examples
+from crossward.cohort.examples import LABELLED, Examples
 from crossward.methods.fitted import Fitted
 from crossward.model import explain
 from crossward.model.case_mix import with_loadings
@@ -31,7 +31,7 @@ class Profile:
 
     @classmethod
     def of(cls, fitted: Fitted, examples: Examples) -> "Profile":
-        examples = examples.filter(pl.col("label").is_not_null())
+        examples = examples.filter(LABELLED).sample()
         sample = one_row_a_subject(examples, MOST_SUBJECTS)
         table = measures(sample, fitted.features.vocabulary)
         summary = summarised(table, len(sample))

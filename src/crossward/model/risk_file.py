@@ -7,6 +7,7 @@ import polars as pl
 from crossward.errors import InputError
 from crossward.model.predict import COLUMNS, OPTIONAL
 from crossward.outputs import staged
+from crossward.sources.files import write_parquet
 
 
 def require_writable(path: Path) -> None:
@@ -24,7 +25,7 @@ def write_risks(table: pl.DataFrame, path: Path) -> None:
     require_writable(path)
     with staged(path) as new:
         if path.suffix.lower() == ".parquet":
-            table.write_parquet(new)
+            write_parquet(table, new)
             return
         if "contributions" in table.columns:
             variable, through, part = map(

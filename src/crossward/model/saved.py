@@ -82,6 +82,7 @@ class Model:
             {key: value for key, value in self.about.items() if key != "trained_at"}
             | {
                 "method": self.fitted.method,
+                "choice": getattr(self.fitted.predictor, "choice", None),
                 "timing": self.timing.in_words,
                 "lookback": self.timing.model_dump(mode="json")["lookback"],
                 "inputs": inputs,
@@ -120,7 +121,7 @@ class Model:
             (new / INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Model":
+    def load(cls, folder: str | Path, device: str = "auto") -> "Model":
         if (index := _index(folder := Path(folder))) is None:
             raise InputError(
                 f"{folder} is not a crossward model, or is damaged: it has no readable {INDEX}. Give "
@@ -139,7 +140,7 @@ class Model:
             ):
                 raise InputError(f"{folder / name} is missing or damaged. Copy the model again.")
         return cls(
-            Fitted.load(folder),
+            Fitted.load(folder, device),
             Timing.model_validate(index["timing"]),
             InputDefinitions.model_validate(index["inputs"]),
             Profile.from_json(json.loads((folder / PROFILE).read_bytes())),

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-GROUP_TOKENS = 4096
+# A CPU wants a group that stays in its cache, and a GPU one that keeps it busy.
+GROUP_TOKENS, GPU_GROUP_TOKENS = 4096, 65_536
 
 
 class Block(nn.Module):
@@ -54,13 +55,18 @@ def by_row(
     Every row begins with `opening`, so one with no tokens has something to attend to.
     """
     x, starts = torch.cat([opening, x]), lengths.cumsum(0) - lengths
-    waiting = order = lengths.argsort(descending=True, stable=True)
-    states = []
-    while len(waiting):
-        position = torch.arange(int(lengths[waiting[0]]) + 1, device=x.device)
-        size = max(1, GROUP_TOKENS // len(position))
-        rows, waiting = waiting[:size], waiting[size:]
+    sizes, order = lengths.sort(descending=True, stable=True)
+    most = GROUP_TOKENS if x.device.type == "cpu" else GPU_GROUP_TOKENS
+    longest, done, indices = sizes.tolist(), 0, []
+    while done < len(longest):
+        position = torch.arange(longest[done] + 1, device=x.device)
+        rows = order[done : (done := done + max(1, most // len(position)))]
         real = position <= lengths[rows].unsqueeze(1)
-        index = (starts[rows].unsqueeze(1) + position) * (real & (position > 0))
-        states.append(encode(functional.embedding(index, x), real))
+        indices.append(((starts[rows].unsqueeze(1) + position) * (real & (position > 0)), real))
+    # One gather for all groups, since each gather's gradient is as large as all the tokens.
+    gathered = x.index_select(0, torch.cat([index.flatten() for index, _ in indices]))
+    groups = gathered.split([index.numel() for index, _ in indices])
+    states = [
+        encode(g.view(*real.shape, -1), real) for g, (_, real) in zip(groups, indices, strict=True)
+    ]
     return torch.cat(states).index_select(0, order.argsort())

@@ -12,7 +12,7 @@ STEPS = 16
 
 def token_contributions(network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
     """For each token, the part of its values and the part of its being there."""
-    tokens = batch.tokens
+    tokens = batch.tokens.to(network.device)
     with torch.no_grad():
         blank = network.encoder.blank
         whole = network.embedding(tokens) - blank
@@ -21,9 +21,9 @@ def token_contributions(network: Network, batch: Batch) -> tuple[Tensor, Tensor]
     for node, weight in zip(*np.polynomial.legendre.leggauss(STEPS), strict=True):
         x = (blank + whole * float(node + 1) / 2).requires_grad_()
         with torch.enable_grad():
-            logits = network.read(network.encode(Batch(tokens), x))[1]
+            logits = network.read(network.fuse(network.encoder(x, tokens), Batch(tokens)))[1]
             gradient += torch.autograd.grad(logits.sum(), x)[0] * float(weight) / 2
-    return (gradient * (whole - measured)).sum(1), (gradient * measured).sum(1)
+    return (gradient * (whole - measured)).sum(1).cpu(), (gradient * measured).sum(1).cpu()
 
 
 @torch.no_grad()

@@ -1,8 +1,9 @@
 """Tokens of many stays, packed end to end so that memory follows the events."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ class Tokens:
     values: Tensor  # tokens x summaries, as normal scores; 0 where the code has no value
     count: Tensor  # log of the number of measurements in the token
     age: Tensor  # time before the prediction, from 0 to 1; 0 for a static input
+    presence: Tensor  # 1, unless noise has been added
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -41,12 +43,17 @@ class Tokens:
         return self._gather(self.rows, self.row.index_select(0, index), index)
 
     def _gather(self, rows: int, row: Tensor, index: Tensor) -> "Tokens":
-        parts = (self.code, self.values, self.count, self.age)
-        return Tokens(rows, row, *(part.index_select(0, index) for part in parts))
+        return Tokens(rows, row, *(part.index_select(0, index) for part in self._parts))
+
+    @property
+    def _parts(self) -> tuple[Tensor, ...]:
+        return self.code, self.values, self.count, self.age, self.presence
+
+    def to(self, device: torch.device) -> "Tokens":
+        return Tokens(self.rows, *(part.to(device) for part in (self.row, *self._parts)))
 
 
-@dataclass(frozen=True)
-class TokenSpace:
+class TokenSpace(NamedTuple):
     """How many codes there are. The first `numeric` of them carry `summaries` values each."""
 
     codes: int
@@ -78,9 +85,24 @@ class Batch:
     def rows(self) -> int:
         return self.tokens.rows
 
+    def to(self, device: torch.device) -> "Batch":
+        pieces = {
+            number: Pieces(p.form, p.row.to(device), p.age.to(device), p.data.to(device))
+            for number, p in self.pieces.items()
+        }
+        return Batch(self.tokens.to(device), pieces)
+
+    def split(self, parts: int) -> Iterator["Batch"]:
+        for rows in torch.arange(self.rows).tensor_split(parts):
+            own = {
+                n: p.where((p.row >= rows[0]) & (p.row <= rows[-1])) for n, p in self.pieces.items()
+            }
+            pieces = {n: replace(p, row=p.row - rows[0]) for n, p in own.items() if len(p.row)}
+            yield Batch(self.tokens.take(rows), pieces)
+
 
 class Source(Protocol):
-    """Rows that can be drawn in batches. Only the tokens are all in memory."""
+    """Rows that can be drawn in batches. The tokens are in memory, or mapped to it."""
 
     tokens: Tokens
     rows: int

@@ -13,7 +13,10 @@ class SmallConvolution(nn.Module):
     def __init__(self, colours: int, size: int, width: int) -> None:
         super().__init__()
         layers = [nn.Conv2d(colours, 16, 6, 4, 1), nn.Conv2d(16, FILTERS, 3, 2, 1)]
-        layers += [nn.Conv2d(FILTERS, FILTERS, 3, 2, 1) for _ in range(2)]
+        layers += [
+            nn.Conv2d(FILTERS, FILTERS, 3, 2, 1),
+            nn.Conv2d(FILTERS, FILTERS, 3, 1 + (size >= 48), 1),
+        ]
         self.layers = initialised(
             nn.Sequential(*(m for layer in layers for m in (layer, nn.ReLU())))
         )
@@ -21,8 +24,9 @@ class SmallConvolution(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.layers(4 * (x - 0.5))
-        quarters = nn.functional.adaptive_avg_pool2d(x, 2).flatten(1)  # where a finding is matters
-        return self.out(torch.cat([quarters, x.amax((2, 3))], dim=1))
+        # Where a finding is matters. Adaptive pooling would do, but its gradient varies on a GPU.
+        quarters = [part.mean((2, 3)) for half in x.chunk(2, 2) for part in half.chunk(2, 3)]
+        return self.out(torch.cat([*quarters, x.amax((2, 3))], dim=1))
 
 
 class SmallVisionTransformer(nn.Module):

@@ -18,7 +18,7 @@ class HashedWords(nn.Module):
     def forward(self, terms: Tensor) -> Tensor:
         kept = terms >= 0
         if self.training:
-            kept = kept & (torch.rand(terms.shape) >= DROPPED)
+            kept = kept & (torch.rand(terms.shape, device=terms.device) >= DROPPED)
         counts = kept.sum(1)
         total = functional.embedding_bag(
             terms[kept], self.vectors, counts.cumsum(0) - counts, mode="sum"

@@ -33,7 +33,9 @@ class PretrainedImage(Pretrained):
         self.mean, self.spread = (torch.tensor(values).view(-1, 1, 1) for values in (mean, spread))
 
     def forward(self, x: Tensor) -> Tensor:
-        states = self.model(pixel_values=(x - self.mean) / self.spread).last_hidden_state
+        states = self.model(
+            pixel_values=(x - self.mean.to(x.device)) / self.spread.to(x.device)
+        ).last_hidden_state
         return states.mean((2, 3)) if states.dim() == 4 else states.mean(1)
 
 
@@ -62,4 +64,5 @@ class FineTuned(nn.Module):
             weight.pace = BACKBONE_PACE  # type: ignore[attr-defined]
 
     def forward(self, pieces: Tensor) -> Tensor:
-        return self.out((self.backbone(pieces) - self.mean) / self.scale)
+        x = self.backbone(pieces)
+        return self.out((x - self.mean.to(x.device)) / self.scale.to(x.device))

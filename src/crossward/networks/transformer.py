@@ -11,14 +11,16 @@ from crossward.networks.batch import Tokens
 from crossward.networks.fusion import QueryPool
 from crossward.networks.settings import NetworkSettings
 
-# Past this many tokens x width x layers (about 2 GB), activations are recomputed, not kept.
-KEPT_ACTIVATIONS = 25_000_000
+# Activations take about this much for each token, unit of width and layer. Past the room for them,
+# which on a GPU is half its memory, they are recomputed in the backward pass.
+ACTIVATION_BYTES = 80
+ROOM_BYTES = 2 * 2**30
 
 
 class TransformerEncoder(nn.Module):
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
-        width = settings.width
+        width, self.recompute = settings.width, settings.recompute
         self.opening = nn.Parameter(0.02 * torch.randn(1, width))
         self.blocks = nn.ModuleList(
             Block(width, settings.heads, settings.dropout) for _ in range(settings.layers)
@@ -32,7 +34,20 @@ class TransformerEncoder(nn.Module):
         return self.opening
 
     def forward(self, x: Tensor, tokens: Tokens) -> Tensor:
-        recompute = torch.is_grad_enabled() and x.numel() * len(self.blocks) > KEPT_ACTIVATIONS
+        room = (
+            torch.cuda.get_device_properties(x.device).total_memory // 2
+            if x.is_cuda
+            else ROOM_BYTES
+        )
+        size = (
+            ACTIVATION_BYTES
+            * x.numel()
+            * len(self.blocks)
+            // (1 + torch.is_autocast_enabled(x.device.type))
+        )
+        recompute = torch.is_grad_enabled() and (
+            size > room if self.recompute is None else self.recompute
+        )
         recomputed = partial(checkpoint, self._encode, use_reentrant=False)
         return by_row(recomputed if recompute else self._encode, self.opening, x, tokens.lengths)
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from crossward.networks.processes import average_gradients
 from crossward.objectives.environment_classifier import EnvironmentClassifier
 from crossward.objectives.outputs import Outputs
 
@@ -20,6 +21,7 @@ class AlternatingAdversary(nn.Module):
         if self.training:
             self.classifier.requires_grad_(True)
             self.classifier(outputs._replace(h=outputs.h.detach())).backward()
+            average_gradients(list(self.classifier.parameters()))
             self.optimiser.step()
             self.optimiser.zero_grad()
             self.classifier.requires_grad_(False)

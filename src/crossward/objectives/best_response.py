@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from crossward.networks.processes import mean_over_rows, total
 from crossward.objectives.outputs import Outputs
 
 # With fewer rows a linear g fits noise: 16 rows in 32 dimensions score 0.95 with no signal.
@@ -11,11 +12,12 @@ FEWEST_ROWS = 20
 
 def explained_share(h: Tensor, member: Tensor, ridge: float) -> Tensor:
     """tr(S' (H'H/n + ridge I)^-1 S) / tr(T'T/n), where S = H'T/n and H, T are centred."""
-    n, width = h.shape
-    h, target = h - h.mean(0), member - member.mean(0)
-    cross = h.T @ target / n
-    covariance = h.T @ h / n + ridge * torch.eye(width, dtype=h.dtype, device=h.device)
-    return (cross * torch.linalg.solve(covariance, cross)).sum() / (target.square().sum() / n)
+    width, both = h.shape[1], torch.cat([h, member], 1)
+    both = both - mean_over_rows(both)
+    moments = total(both.T @ both) / total(h.new_tensor(len(h)))
+    covariance = moments[:width, :width] + ridge * torch.eye(width, dtype=h.dtype, device=h.device)
+    cross = moments[:width, width:]
+    return (cross * torch.linalg.solve(covariance, cross)).sum() / moments[width:, width:].trace()
 
 
 class BestResponse(nn.Module):
@@ -28,10 +30,11 @@ class BestResponse(nn.Module):
     def forward(self, outputs: Outputs) -> Tensor | None:
         member = outputs.membership()
         classes = outputs.label if self.conditional else torch.zeros_like(outputs.label)
-        scores = []
+        scores, everyone = [], total(member.sum())
         for value in (0, 1):
             rows = (classes == value).nonzero().squeeze(1)
-            if len(rows) >= FEWEST_ROWS and member[rows].sum(0).count_nonzero() > 1:
-                score = explained_share(outputs.h.index_select(0, rows), member[rows], self.ridge)
-                scores.append((len(rows) / len(classes)) ** 0.5 * score)
+            sizes = total((own := member.index_select(0, rows)).sum(0))
+            if sizes.sum() >= FEWEST_ROWS and sizes.count_nonzero() > 1:
+                score = explained_share(outputs.h.index_select(0, rows), own, self.ridge)
+                scores.append((sizes.sum() / everyone).sqrt() * score)
         return torch.stack(scores).sum() if scores else None

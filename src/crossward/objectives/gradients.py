@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from crossward.objectives.outputs import Outputs
+from crossward.networks.processes import total
+from crossward.objectives.outputs import Outputs, shares
 from crossward.objectives.spread import spread
 
 
@@ -17,5 +18,5 @@ class EqualGradients(nn.Module):
         if member.shape[1] < 2:
             return None
         residual = torch.sigmoid(outputs.logits) - outputs.label
-        gradients = (member / member.sum(0)).T @ (residual.unsqueeze(1) * outputs.h)
+        gradients = total(shares(member) @ (residual.unsqueeze(1) * outputs.h))
         return spread(gradients, summed=self.summed)

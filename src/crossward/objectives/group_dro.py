@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from crossward.networks.processes import total
 from crossward.objectives.outputs import Outputs
 from crossward.objectives.supervised import environment_risks
 
@@ -19,7 +20,7 @@ class WorstGroupRisk(nn.Module):
 
     def forward(self, outputs: Outputs) -> Tensor:
         risks = environment_risks(outputs)
-        present = torch.unique(outputs.environment)
+        present = total(outputs.one_hot().sum(0)).nonzero().squeeze(1)
         if self.training:
             self.log_weights[present] += self.step_size * risks.detach()
         return self.log_weights.softmax(0)[present] @ risks

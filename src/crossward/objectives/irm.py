@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from crossward.networks.processes import all_rows
 from crossward.objectives.outputs import Outputs
 
 
@@ -13,11 +14,11 @@ class IRMPenalty(nn.Module):
     """
 
     def forward(self, outputs: Outputs) -> Tensor | None:
-        member = outputs.membership()
+        member = all_rows(outputs.membership())
         member = member[:, member.sum(0) >= 2]
         if member.shape[1] < 2:
             return None
-        slope = (torch.sigmoid(outputs.logits) - outputs.label) * outputs.logits
+        slope = all_rows((torch.sigmoid(outputs.logits) - outputs.label) * outputs.logits)
         odd = member * (member.cumsum(0) % 2)
         even = member - odd
         return ((slope @ odd / odd.sum(0)) * (slope @ even / even.sum(0))).mean()

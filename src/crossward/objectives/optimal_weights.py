@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crossward.objectives.outputs import Outputs
+from crossward.networks.processes import total
+from crossward.objectives.outputs import Outputs, shares
 from crossward.objectives.spread import spread
 
 MOST_NEWTON_STEPS = 20
@@ -39,10 +40,11 @@ class OptimalWeights(nn.Module):
     def weights(self, h: Tensor, label: Tensor, member: Tensor) -> Tensor:
         """Each environment's w*, without its intercept, differentiable in h."""
         if self.balance_classes:
-            classes = (member * label.unsqueeze(1), member * (1 - label).unsqueeze(1))
-            share = (classes[0] / classes[0].sum(0) + classes[1] / classes[1].sum(0)).T / 2
+            share = (
+                shares(member * label.unsqueeze(1)) + shares(member * (1 - label).unsqueeze(1))
+            ) / 2
         else:
-            share = (member / member.sum(0)).T
+            share = shares(member)
         x = functional.pad(h, (0, 1), value=1.0) if self.intercepts else h
         ridge = x.new_zeros(x.shape[1])
         ridge[: h.shape[1]] = self.ridge
@@ -54,7 +56,7 @@ class OptimalWeights(nn.Module):
 
 
 def _gradient(w: Tensor, x: Tensor, label: Tensor, share: Tensor, ridge: Tensor) -> Tensor:
-    return (share * (torch.sigmoid(w @ x.T) - label)) @ x + ridge * w
+    return total((share * (torch.sigmoid(w @ x.T) - label)) @ x) + ridge * w
 
 
 def _solve(x: Tensor, label: Tensor, share: Tensor, ridge: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,14 +67,14 @@ def _solve(x: Tensor, label: Tensor, share: Tensor, ridge: Tensor) -> tuple[Tens
     w = x.new_zeros(len(share), x.shape[1])
     for _ in range(MOST_NEWTON_STEPS):
         p = torch.sigmoid(w @ x.T)
-        hessian = (x.T * (share * p * (1 - p)).unsqueeze(1)) @ x + torch.diag(ridge + 1e-9)
+        hessian = total((x.T * (share * p * (1 - p)).unsqueeze(1)) @ x) + torch.diag(ridge + 1e-9)
         step = torch.linalg.solve(hessian, _gradient(w, x, label, share, ridge))
         if not step.abs().max() > tolerance:
             break
         if step.abs().max() > 0.1:
             # Far from the optimum a full step can overshoot, so take the best of some shorter ones.
             trials = w - lengths[:, None, None] * step
-            losses = (share * functional.softplus((1 - 2 * label) * (trials @ x.T))).sum(2)
+            losses = total((share * functional.softplus((1 - 2 * label) * (trials @ x.T))).sum(2))
             w = trials[(losses + trials.square() @ ridge / 2).argmin(0), environments]
         else:
             w = w - step

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
+from crossward.networks.processes import mean_over_rows
 from crossward.objectives.outputs import Outputs
 
 
@@ -24,6 +25,6 @@ class SupervisedRisk(nn.Module):
 
     def forward(self, outputs: Outputs) -> Tensor:
         if not self.equal:
-            return row_losses(outputs.logits, outputs.label).mean()
+            return mean_over_rows(row_losses(outputs.logits, outputs.label))
         risks = environment_risks(outputs)
         return risks.sum() if self.summed else risks.mean()

@@ -6,6 +6,7 @@ import jinja2
 from markupsafe import Markup
 
 from crossward.evaluation.detail import USEFUL_WIDTHS
+from crossward.evaluation.expectations import why_chosen
 from crossward.evaluation.verdict import SEED_NOISE, difference, exceeds_noise
 from crossward.methods.registry import title
 from crossward.report import figures, model_figures, network_figures
@@ -79,7 +80,7 @@ def _percent(value: float | None, digits: int = 0) -> str:
 def _comparisons(results: Results) -> list[tuple[str, str, dict[str, Any]]]:
     """Every pair among a few methods. Among many, the first against each of the others."""
     split, methods = results["verdict"]["split"], list(results["scores"])
-    firsts = methods if len(methods) <= 4 else methods[:1]
+    firsts = methods if len(methods) <= 5 else methods[:1]
     return [
         (first, second, difference(results, first, second, split))
         for position, first in enumerate(firsts if split else [])
@@ -105,6 +106,7 @@ def _training(results: Results) -> dict[str, dict[str, Any]]:
 _TEMPLATES.filters.update(count=_count, figure=_figure, percent=_percent, title=title)
 _TEMPLATES.globals.update(
     exceeds_noise=exceeds_noise,
+    why_chosen=why_chosen,
     few=FEW,
     small=SMALL,
     seed_noise=SEED_NOISE,

@@ -39,6 +39,7 @@ class Columns:
         self._derived = {header_key(name): sql for name, sql in data.derive.items()}
         self._deriving: list[str] = []
         self._cache: dict[str, pl.Series] = {}
+        self._values: dict[str, pl.DataFrame] = {}
         self.start = pl.repeat(ORIGIN, table.height, dtype=TIME, eager=True)
         self.dated = False
         if self.has("start"):
@@ -104,6 +105,11 @@ class Columns:
 
     def values(self, name: str, key: str) -> pl.DataFrame:
         """The column's `value` and `category`, as `read_values` gives them."""
+        if name not in self._values:
+            self._values[name] = self._read_values(name, key)
+        return self._values[name]
+
+    def _read_values(self, name: str, key: str) -> pl.DataFrame:
         cells = self.cells(name, key)
         if self.is_category(name):
             category = as_text(cells).str.to_lowercase().to_frame("category")

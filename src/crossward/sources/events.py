@@ -12,6 +12,7 @@ from crossward.sources import dictionary
 from crossward.sources.cells import as_text, read_values, without_sentinels
 from crossward.sources.codes import code_map, matching
 from crossward.sources.columns import Columns
+from crossward.sources.overflow import Overflow, Room
 from crossward.sources.owners import Owners, require_filled, shares_clock
 from crossward.sources.settings import EVERY, DataSettings
 from crossward.sources.times import TIME
@@ -46,8 +47,12 @@ def read_events(
     stays: pl.DataFrame,
     columns: Columns,
     reach: Reach,
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The events within reach, and for every code its rows and at least how many subjects have it."""
+    room: Room | None = None,
+) -> tuple[pl.DataFrame, pl.DataFrame, Overflow | None]:
+    """The events within reach, and for every code its rows and at least how many subjects have it.
+
+    Events past the `room` for them go to the overflow. With no `room` all are held.
+    """
     data, (names, units) = columns.data, code_map(columns.data)
     only = [
         *(
@@ -59,6 +64,7 @@ def read_events(
     ]
     spans = _Spans(stays, reach, "subject" if shares_clock(stays, columns) else "stay")
     kept, counts, mapped = [EVENT_SCHEMA.to_frame()], [], set()
+    overflow, held = None, 0
     for where, batches in tables.items():
         owners = Owners(where, stays, columns)
         for batch in batches:
@@ -87,6 +93,13 @@ def read_events(
                 spans.hold(events) | pl.col("time").is_null() | pl.col("code").is_in(always)
             )
             kept.append(events.select(EVENT_SCHEMA.names()).cast(EVENT_SCHEMA))
+            held += events.height
+            if room and held > room.events:
+                first = 0 if overflow is None else len(kept) - 1
+                overflow = overflow or room.overflow(stays)
+                for number in range(first, len(kept)):
+                    overflow.add(kept[number].drop_nulls("subject"))
+                    kept[number] = _for_labels(kept[number], reach, spans.owner)
         owners.finish()
     if unused := sorted(names.keys() - mapped):
         log.warning(f"data.codes: {len(unused):,} codes match no event, such as {unused[0]!r}.")
@@ -94,7 +107,15 @@ def read_events(
         schema={"code": pl.Categorical, "rows": pl.UInt32(), "subjects": pl.UInt32}
     )
     totals = pl.concat([empty, *counts]).group_by(pl.col("code").cast(pl.String))
-    return pl.concat(kept), totals.agg(pl.sum("rows"), pl.max("subjects")).sort("code")
+    return pl.concat(kept), totals.agg(pl.sum("rows"), pl.max("subjects")).sort("code"), overflow
+
+
+def _for_labels(events: pl.DataFrame, reach: Reach, owner: str) -> pl.DataFrame:
+    """The outcomes' events, and the last of each stay if predictions may run on until then."""
+    needed = pl.col("code").is_in(matching(events["code"], reach.codes))
+    if reach.until is None:
+        needed |= pl.int_range(pl.len()).over(owner) == pl.col("time").arg_max().over(owner)
+    return events.filter(needed)
 
 
 class _Spans:

@@ -5,6 +5,7 @@ import io
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 import fastexcel
@@ -226,3 +227,9 @@ def distinct_names(path: Path | str, header: Iterable[str]) -> list[str]:
     if len(repeated := keys.filter(keys.is_duplicated())):
         raise InputError(f"{path} has two columns called {repeated[0]!r}. Rename one.")
     return names
+
+
+def write_parquet(table: pl.DataFrame, path: Path, **options: Any) -> None:
+    """By way of memory, since Polars reports a full disk as an error of its own."""
+    table.write_parquet(buffer := io.BytesIO(), **options)
+    path.write_bytes(buffer.getbuffer())

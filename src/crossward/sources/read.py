@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -21,6 +22,7 @@ from crossward.sources.formats import (
     tables,
 )
 from crossward.sources.joins import with_joins
+from crossward.sources.overflow import Room
 from crossward.sources.recordings import read_recordings
 from crossward.sources.records import Records, Tables
 from crossward.sources.settings import EVERY, DataSettings
@@ -57,7 +59,10 @@ def separate_sources(data: Sequence[DataSettings]) -> list[DataSettings]:
 
 
 def read_records(
-    data: DataSettings, reach: Reach | None = EVERYTHING, kinds: Mapping[str, str] | None = None
+    data: DataSettings,
+    reach: Reach | None = EVERYTHING,
+    kinds: Mapping[str, str] | None = None,
+    room: Room | None = None,
 ) -> Records:
     """With no `reach`, only the stays are read. `kinds` fixes how expressions read their columns."""
     raw = frames.read(data) if isinstance(data, frames.FrameData) else READERS[data.format](data)
@@ -65,7 +70,9 @@ def read_records(
     data = data.model_copy(update=unset)
     columns = Columns(with_joins(raw.stays, raw.where, data), raw.where, data, kinds or {})
     stays = read_stays(columns)
-    events, codes = read_events(raw.events if reach else {}, stays, columns, reach or EVERYTHING)
+    events, codes, overflow = read_events(
+        raw.events if reach else {}, stays, columns, reach or EVERYTHING, room
+    )
     recordings = [read_recordings(t, where, stays, columns) for where, t in raw.recordings.items()]
     return Records(
         data,
@@ -76,15 +83,20 @@ def read_records(
         raw.outcome_columns,
         codes,
         raw.rows,
+        overflow,
     )
 
 
-def read_sources(data: Sequence[DataSettings], reach: Reach = EVERYTHING) -> list[Records]:
+def read_sources(
+    data: Sequence[DataSettings], reach: Reach = EVERYTHING, room: Room | None = None
+) -> list[Records]:
     """A study's sources, for training."""
     sources = []
-    for source in separate_sources(data):
+    for source in (separate := separate_sources(data)):
         log.info(f"Reading {source.path}")
-        sources.append(read_records(source, reach))
+        sources.append(
+            read_records(source, reach, room=room and replace(room, share=1 / len(separate)))
+        )
         # A new patient may have no events yet, but an extract to train on has some.
         empty = [file for file, rows in sources[-1].rows_read.items() if not rows]
         if empty and source.format == "tables":

@@ -54,7 +54,7 @@ def recording_table(
         **{n: table[found[n]] for n in ("subject_id", "stay_id", "time") if n in found},
         modality=pl.coalesce(pl.lit(file.name), text("modality").str.to_lowercase(), kind),
         kind=kind,
-        path=pl.when(absolute).then(written).otherwise(f"{folder}/" + written),
+        path=pl.when(absolute).then(written).otherwise(f"{folder.absolute()}/" + written),
         text=pl.when(~kind.is_in(KINDS[:2])).then(text("text")),
         channels=text("channels")
         .str.extract_all(r"[^,;|]+")

@@ -1,13 +1,14 @@
 """What every reader gives, and what the rest of crossward reads."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
 
 from crossward.sources.columns import Columns
+from crossward.sources.overflow import Overflow
 from crossward.sources.owners import shares_clock
 from crossward.sources.settings import DataSettings
 
@@ -32,6 +33,8 @@ class Records:
     `stays` has stay (its position), subject (a number), subject_id, stay_id, site, start, end and
     order (among the subject's stays). `events` has subject, stay (null if the file does not say),
     time (null if it has none), code, value, category and unit. `recordings` begins the same way.
+
+    With an `overflow`, `events` has only what labels and timing need, and `parts` gives the inputs.
     """
 
     data: DataSettings
@@ -42,6 +45,18 @@ class Records:
     outcome_columns: tuple[str, ...]
     codes: pl.DataFrame  # rows and subjects of every code, whether or not its events were kept
     rows_read: Counter[str]
+    overflow: Overflow | None = None
+
+    def parts(self, points: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, "Records"]]:
+        """Some of the points, in order of subject, and records that hold all their events."""
+        if self.overflow is None:
+            yield points, self
+            return
+        for stays, events in self.overflow.parts():
+            yield (
+                points.filter(stays.gather(points["stay"])),
+                replace(self, events=events, overflow=None),
+            )
 
     @property
     def has_end(self) -> bool:

@@ -1,19 +1,26 @@
 """Gradient descent with an average of the weights and early stopping."""
 
 import copy
+import logging
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from crossward.errors import TrainingError
+from crossward.networks.processes import average_gradients, rank_and_size
+from crossward.training.checkpoints import Checkpoint
 from crossward.training.settings import TrainingSettings
 
+log = logging.getLogger(__name__)
+
 WARM_UP_STEPS = 20
+LONGEST_RAMP_EPOCHS = 20  # stopping waits for the ramp, and a small cohort is soon learned by heart
 LARGEST_GRADIENT = 5.0
 
 
@@ -28,7 +35,7 @@ class Problem(Protocol):
         """How likely each row is to be drawn, if not once an epoch."""
 
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss on these rows, and those of its terms that acted, by name."""
+        """The loss on these rows and the other processes', and those of its terms that acted."""
 
     def validate(self, model: nn.Module) -> float:
         """The loss of a copy of `model` on rows that it does not train on."""
@@ -36,11 +43,58 @@ class Problem(Protocol):
 
 @dataclass
 class History:
-    """Each term's mean between checks, and the share of steps in which it acted."""
+    """Each term's mean between checks, and the steps in which it acted."""
 
+    step: int = 0
     checks: list[dict[str, float]] = field(default_factory=list)
-    acted: dict[str, float] = field(default_factory=dict)
+    terms: dict[str, list[float]] = field(default_factory=dict)  # since the last check
+    acted: dict[str, int] = field(default_factory=dict)
     best_step: int = 0
+    best_loss: float = math.inf
+    stale: int = 0  # checks since the best
+
+
+class Descent:
+    """One step at a time."""
+
+    def __init__(self, problem: Problem, settings: TrainingSettings, learning_rate: float) -> None:
+        self.problem, self.settings, self.learning_rate = problem, settings, learning_rate
+        self.weights: list[Tensor] = [w for w in problem.model.parameters() if w.requires_grad]
+        paces = [getattr(weight, "pace", 1.0) for weight in self.weights]
+        groups = [
+            {
+                "params": [w for w, p in zip(self.weights, paces, strict=True) if p == pace],
+                "pace": pace,
+            }
+            for pace in sorted(set(paces))
+        ]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+        self.averaged = copy.deepcopy(problem.model).eval()
+        self._pairs: dict[torch.device, tuple[list[Tensor], list[Tensor]]] = {}
+        for mean, weight in zip(
+            self.averaged.parameters(), problem.model.parameters(), strict=True
+        ):
+            means, weights = self._pairs.setdefault(weight.device, ([], []))
+            means.append(mean.data)
+            weights.append(weight.data)
+
+    def take(self, step: int, rows: Tensor, ramp: float) -> dict[str, Tensor]:
+        """`rows` is the whole batch, of which each process takes its part."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["pace"] * self.learning_rate * min(1, step / WARM_UP_STEPS)
+        self.optimiser.zero_grad()
+        rank, size = rank_and_size()
+        loss, terms = self.problem.loss(rows.tensor_split(size)[rank], ramp)
+        _require_finite(float(loss.detach()), "loss", step)
+        loss.backward()
+        average_gradients(self.weights)
+        _require_finite(
+            float(nn.utils.clip_grad_norm_(self.weights, LARGEST_GRADIENT)), "gradient", step
+        )
+        self.optimiser.step()
+        for means, weights in self._pairs.values():
+            torch._foreach_lerp_(means, weights, 1 - min(self.settings.average, step / (step + 2)))
+        return terms
 
 
 def minimise(
@@ -48,79 +102,84 @@ def minimise(
     settings: TrainingSettings,
     learning_rate: float,
     progress: Callable[[float], None],
+    seed: int = 0,
+    saved: Path | None = None,
 ) -> History:
-    """Train `problem.model` in place, and leave it at its best averaged weights."""
-    model = problem.model
-    batches_an_epoch = math.ceil(problem.rows / settings.batch_size)
-    steps = min(settings.max_steps, settings.max_epochs * batches_an_epoch)
-    ramp_steps = min(settings.ramp_steps, steps // 3)
-    check_every = max(settings.check_every, batches_an_epoch // 4)
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    paces = sorted({getattr(weight, "pace", 1.0) for weight in weights})
-    groups = [
-        {"params": [w for w in weights if getattr(w, "pace", 1.0) == p], "pace": p} for p in paces
-    ]
-    optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
-    averaged = copy.deepcopy(model).eval()
+    """Train `problem.model` in place, and leave it at its best averaged weights.
 
-    history = History()
-    terms: dict[str, list[float]] = defaultdict(list)
-    acted: dict[str, int] = defaultdict(int)
-    best_loss, best_state, stale = math.inf, averaged.state_dict(), 0
-    model.train()
-    for step, rows in zip(range(1, steps + 1), _batches(problem, batches_an_epoch), strict=False):
-        for group in optimiser.param_groups:
-            group["lr"] = group["pace"] * learning_rate * min(1, step / WARM_UP_STEPS)
-        optimiser.zero_grad()
-        loss, parts = problem.loss(rows, min(1.0, step / max(ramp_steps, 1)))
-        _require_finite(float(loss.detach()), "loss", step)
-        loss.backward()
-        _require_finite(
-            float(nn.utils.clip_grad_norm_(weights, LARGEST_GRADIENT)), "gradient", step
+    It keeps its state in the file `saved`, and goes on from there to the same result.
+    """
+    model, (rank, size) = problem.model, rank_and_size()
+    batches_an_epoch = math.ceil(problem.rows / settings.batch_size)
+    if problem.rows // batches_an_epoch < size:
+        raise TrainingError(
+            f"A batch has fewer rows than the {size} processes. Raise training.batch_size."
         )
-        optimiser.step()
-        _update_average(averaged, model, min(settings.average, step / (step + 2)))
-        for name, value in parts.items():
-            terms[name].append(float(value.detach()))
-            acted[name] += 1
+    steps = min(settings.max_steps, settings.max_epochs * batches_an_epoch)
+    ramp_steps = min(settings.ramp_steps, steps // 3, LONGEST_RAMP_EPOCHS * batches_an_epoch)
+    check_every = max(settings.check_every, batches_an_epoch // 4)
+    descent = Descent(problem, settings, learning_rate)
+    best = copy.deepcopy(descent.averaged)
+    optimisers = [
+        descent.optimiser,
+        *(vars(m)["optimiser"] for m in model.modules() if "optimiser" in vars(m)),
+    ]
+    checkpoint = Checkpoint(
+        saved, [model, descent.averaged, best], optimisers, settings.checkpoint_seconds
+    )
+    history = History(**checkpoint.restore())
+    if history.step:
+        log.info(f"Resuming the fit after step {history.step}.")
+
+    model.train()
+    batches = _batches(problem, batches_an_epoch, seed, history.step)
+    while history.step < steps and history.stale < settings.patience:
+        step = history.step = history.step + 1
+        _seed(seed, step, rank)
+        for name, value in descent.take(
+            step, next(batches), min(1.0, step / max(ramp_steps, 1))
+        ).items():
+            history.terms.setdefault(name, []).append(float(value.detach()))
+            history.acted[name] = history.acted.get(name, 0) + 1
+        if step % check_every == 0 or step == steps:
+            validation = problem.validate(descent.averaged)
+            _require_finite(validation, "validation loss", step)
+            means = {name: sum(values) / len(values) for name, values in history.terms.items()}
+            history.checks.append({"step": step, "validation": validation, **means})
+            history.terms.clear()
+            # Weights from before the penalties reach full strength are not the method's.
+            history.stale += step >= ramp_steps
+            if step >= ramp_steps and validation < history.best_loss:
+                history.best_loss, history.best_step, history.stale = validation, step, 0
+                best.load_state_dict(descent.averaged.state_dict())
+        checkpoint.save_if_due(vars(history))
         progress(step / steps)
 
-        if step % check_every and step < steps:
-            continue
-        validation = problem.validate(averaged)
-        _require_finite(validation, "validation loss", step)
-        means = {name: sum(values) / len(values) for name, values in terms.items()}
-        history.checks.append({"step": step, "validation": validation, **means})
-        terms.clear()
-        # Weights from before the penalties reach full strength are not the method's.
-        if step < ramp_steps:
-            continue
-        if validation < best_loss:
-            best_loss, best_state, stale = validation, copy.deepcopy(averaged.state_dict()), 0
-            history.best_step = step
-        elif (stale := stale + 1) >= settings.patience:
-            break
-
-    history.acted = {name: count / step for name, count in acted.items()}
-    model.load_state_dict(best_state)
+    model.load_state_dict(best.state_dict())
     model.eval()
+    _seed(seed, 0, 0)  # what follows must not depend on whether this fit was resumed
     return history
 
 
-def _batches(problem: Problem, batches_an_epoch: int) -> Iterator[Tensor]:
+def _seed(*key: int) -> None:
+    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized() or torch.backends.mps.is_available():
+        torch.manual_seed(seed)
+
+
+def _batches(problem: Problem, batches_an_epoch: int, seed: int, done: int) -> Iterator[Tensor]:
     """Batches of nearly equal size, since the penalties are unreliable on a short last one."""
+    epoch, skipped = divmod(done, batches_an_epoch)
     while True:
-        rows, chances = problem.rows, problem.chances
-        order = (
-            torch.randperm(rows) if chances is None else chances.multinomial(rows, replacement=True)
-        )
-        yield from order.tensor_split(batches_an_epoch)
-
-
-@torch.no_grad()
-def _update_average(averaged: nn.Module, model: nn.Module, decay: float) -> None:
-    for mean, weight in zip(averaged.parameters(), model.parameters(), strict=True):
-        mean.lerp_(weight, 1 - decay)
+        random, rows = np.random.default_rng([seed, epoch]), problem.rows
+        if problem.chances is None:
+            order = random.permutation(rows)
+        else:
+            chances = problem.chances.double().numpy()
+            order = random.choice(rows, rows, p=chances / chances.sum())
+        yield from torch.from_numpy(order).tensor_split(batches_an_epoch)[skipped:]
+        epoch, skipped = epoch + 1, 0
 
 
 def _require_finite(value: float, what: str, step: int) -> None:

@@ -1,5 +1,6 @@
 """The two things that a network is trained for: the outcome, and a pretraining task."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,8 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from crossward.metrics.recalibration import fit_calibration
 from crossward.networks.batch import Batch, Source, Tokens
 from crossward.networks.network import Network
+from crossward.networks.processes import mean_over_rows
 from crossward.objectives.outputs import Outputs
 from crossward.objectives.supervised import row_losses
 from crossward.training.device_noise import as_another_device
@@ -30,7 +33,7 @@ class Objective:
 
     risk: nn.Module
     penalties: dict[str, tuple[float, nn.Module]]
-    randomisation: float = 0.0
+    randomisation: tuple[float, float] = (0.0, 0.0)  # of amounts, and of values
     device_randomisation: float = 0.0
 
 
@@ -52,11 +55,16 @@ class OutcomeProblem:
         )
         self.training, self.validation = training, validation
         penalties = nn.ModuleList(penalty for _, penalty in objective.penalties.values())
-        self.model: nn.Module = nn.ModuleDict({"network": network, "penalties": penalties})
+        self.model: nn.Module = nn.ModuleDict(
+            {"network": network, "risk": objective.risk, "penalties": penalties}
+        )
         self.rows = training.source.rows
         self.scale_rows = torch.randperm(self.rows)[: SCALE_BATCHES * settings.batch_size]
         # The noise in the gradient, so that one setting suits any number of rows and outcomes.
         self.lasso = settings.group_lasso * float(training.label.var() / self.rows) ** 0.5
+        # Standardising h scales up whatever the lasso shrinks, so a small cohort would be learned by
+        # heart. This part grows with that gain. In a large network other layers would take it over.
+        self.shrinkage = 0.0 if network.is_large else settings.shrinkage / self.rows
 
         # One entry an environment, and a last for validation rows from none of them.
         sizes = torch.bincount(training.environment).float()
@@ -69,13 +77,15 @@ class OutcomeProblem:
         self.chances = self.emphasis[training.environment] if settings.balance else None
 
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
-        h, logits = self.network(self._disturbed(self.training.source.take(rows)))
+        state = self.network.encode(self._disturbed(self.training.source.take(rows)))
+        h, logits = self.network.read(state)
+        lasso = self.lasso + self.shrinkage * self.network.gain(state)
         environment = self.training.environment[rows]
         outputs = Outputs(
             h, logits + self.offsets[environment], self.training.label[rows], environment
         )
         terms = {"risk": self.objective.risk(outputs)}
-        loss = terms["risk"] + ramp * self.lasso * self.network.embedding.group_lasso()
+        loss = terms["risk"] + ramp * lasso * self.network.embedding.group_lasso().cpu()
         if not loss.isfinite():  # the penalties' solvers would fail on it with a less useful error
             return loss, terms
         for name, (weight, penalty) in self.objective.penalties.items():
@@ -87,8 +97,13 @@ class OutcomeProblem:
     def validate(self, model: Any) -> float:
         model["network"].fix_scale(self.training.source, self.scale_rows)
         source, label, environment = self.validation
-        losses = row_losses(model["network"].infer(source)[1] + self.offsets[environment], label)
-        return float(losses @ self.emphasis[environment] / self.emphasis[environment].sum())
+        logits = model["network"].infer(source)[1] + self.offsets[environment]
+        weight = self.emphasis[environment] / self.emphasis[environment].mean()
+        if not logits.isfinite().all():
+            return math.nan
+        # After calibration, which every fit ends with. Noise in training makes the raw scale drift.
+        intercept, slope = fit_calibration(logits.numpy(), label.numpy(), weight.numpy())
+        return float((weight * row_losses(intercept + slope * logits, label)).mean())
 
     def _disturbed(self, batch: Batch) -> Batch:
         settings, strength = self.settings, self.objective.device_randomisation
@@ -113,16 +128,18 @@ class PretrainingProblem:
 
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
         terms = self.task(self.network, self.training.take(rows))
-        return torch.stack(list(terms.values())).sum(), terms
+        # Processes can have different terms, where only some have a modality.
+        return mean_over_rows(torch.stack(list(terms.values())).sum(0, keepdim=True)), terms
 
     def validate(self, model: nn.Module) -> float:
-        return sum(self.unseen_losses(model).values())
+        # Averaged, so that all processes stop at the same step.
+        return float(mean_over_rows(torch.tensor([sum(self.unseen_losses(model).values())])))
 
     @torch.no_grad()
     def unseen_losses(self, model: Any) -> dict[str, float]:
         losses: dict[str, float] = {}
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)  # the same tokens are hidden at every check
+            torch.default_generator.manual_seed(0)  # the same tokens are hidden at every check
             for rows in torch.randperm(self.unseen.rows).split(self.network.rows_at_once):
                 for name, loss in model["task"](model["network"], self.unseen.take(rows)).items():
                     losses[name] = losses.get(name, 0) + float(loss) * len(rows) / self.unseen.rows

@@ -1,75 +1,87 @@
-"""Practice randomisation: drown each input in noise as large as its spread between environments."""
+"""Practice randomisation: drown an input in noise if its link to the outcome is a local habit."""
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from crossward.metrics.heterogeneity import differences
 from crossward.networks.batch import Tokens
 from crossward.training.dropping import row_code_pairs
 
-MOST_DROPPED = 0.5
+# Only what is beyond this many times the heterogeneity that chance would give counts.
+CAUTION = 2.0
 
 
 @dataclass(frozen=True)
 class PracticeNoise:
-    """For each code, the standard deviation of the noise on its values, count and presence."""
+    """For each code, the SD of the noise on its values, and on whether and how often it is measured."""
 
     values: Tensor
-    count: Tensor
-    presence: Tensor
+    amount: Tensor
+    habits: Tensor  # the codes whose noise is larger than the differences between patients
 
     @classmethod
     def measure(
-        cls, tokens: Tokens, codes: int, label: Tensor, environment: Tensor, strength: float
+        cls,
+        tokens: Tokens,
+        codes: int,
+        label: Tensor,
+        environment: Tensor,
+        strengths: tuple[float, float],
     ) -> "PracticeNoise":
-        groups = 2 * (int(environment.max()) + 1)
-        group = 2 * environment + label.long()
-        pair_code, pair = row_code_pairs(tokens)
-        pair_group = torch.zeros_like(pair_code).scatter_(0, pair, group[tokens.row])
-        cell = pair_code * groups + pair_group
-
-        def total(x: Tensor) -> Tensor:
-            return torch.bincount(cell, x.double(), codes * groups).view(codes, -1, 2)
-
-        def spread_of(x: Tensor) -> Tensor:
-            mean = torch.bincount(pair, x) / torch.bincount(pair)
-            return _spread(measured, total(mean), total(mean.square()))
-
-        measured = total(torch.ones(len(cell)))
-        rows = torch.bincount(group, minlength=groups).view(1, -1, 2).expand_as(measured)
-        return cls(
-            values=strength * spread_of(tokens.values.mean(1)),
-            count=strength * spread_of(tokens.count),
-            presence=strength * _spread(rows, measured, measured),
+        """`strengths` are for amounts and for values."""
+        code, pair = (part.numpy() for part in row_code_pairs(tokens))
+        group = (2 * environment + label.long()).numpy()
+        row = np.zeros_like(code)
+        row[pair] = tokens.row.numpy()
+        amount = np.log1p(np.bincount(pair, tokens.count.exp().numpy()))
+        value = np.bincount(pair, tokens.values.mean(1).numpy()) / np.bincount(pair)
+        on_amount, sd = unstable_links(amount, row, code, codes, group, absent_is_zero=True)
+        on_value, _ = unstable_links(value, row, code, codes, group, absent_is_zero=False)
+        values, amounts = (
+            torch.tensor(n, dtype=torch.float32)
+            for n in (strengths[1] * on_value, strengths[0] * on_amount)
         )
+        return cls(values, amounts, amounts > torch.from_numpy(sd))
 
     def __call__(self, tokens: Tokens) -> Tokens:
         """One draw for each stay and code, as a site's habit moves all of a code's tokens alike."""
         codes, pair = row_code_pairs(tokens)
-        offset = (torch.randn(len(codes)) * self.values[codes])[pair]
-        more = (torch.randn(len(codes)) * self.count[codes])[pair]
-        kept = torch.rand(len(codes)) >= self.presence[codes].clamp(max=MOST_DROPPED)
-        noisy = replace(tokens, values=tokens.values + offset[:, None], count=tokens.count + more)
-        return noisy.where(kept[pair])
+        present, more = (torch.randn(2, len(codes)) * self.amount[codes]).index_select(1, pair)
+        noisy = replace(tokens, presence=tokens.presence + present, count=tokens.count + more)
+        if self.values.any():
+            offset = (torch.randn(len(codes)) * self.values[codes])[pair]
+            noisy = replace(noisy, values=tokens.values + offset[:, None])
+        if len(codes) == len(pair):
+            return noisy
+        # Where a code has several tokens, their number tells its count too.
+        kept = torch.where(self.habits[codes], torch.rand(len(codes)).square(), 1)
+        return noisy.where(torch.rand(len(pair)) < kept[pair])
 
 
-def _spread(n: Tensor, sums: Tensor, squares: Tensor) -> Tensor:
-    """From sums by code, environment and class: how an input's level and its link differ.
+def unstable_links(
+    x: np.ndarray,
+    row: np.ndarray,
+    code: np.ndarray,
+    codes: int,
+    group: np.ndarray,
+    *,
+    absent_is_zero: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each code: the spread of its link between environments, and the SD of x within them.
 
-    The level is its mean among stays without the outcome. The link is the gap between classes.
+    `group` is each row's 2 * environment + label. A link that is far from zero everywhere is a
+    habit that all sites share, or no habit at all, so its spread counts for less.
     """
-    mean = sums / n.clamp(min=1)
-    within = (squares - sums * mean).sum((1, 2)) / (n - 1).clamp(min=0).sum((1, 2)).clamp(min=1)
-    noise = within.clamp(min=0)[:, None, None] / n.clamp(min=1)
-    level = _excess_variance(mean[..., 0], noise[..., 0], n[..., 0] > 1)
-    link = _excess_variance(mean[..., 1] - mean[..., 0], noise.sum(2), (n > 1).all(2))
-    return (level + link).sqrt().float()
-
-
-def _excess_variance(estimate: Tensor, noise: Tensor, seen: Tensor) -> Tensor:
-    """The variance between environments, less what sampling alone would give."""
-    count = seen.sum(1).clamp(min=1)
-    centre = (estimate * seen).sum(1) / count
-    between = ((estimate - centre[:, None]).square() * seen).sum(1) / (count - 1).clamp(min=1)
-    return (between - (noise * seen).sum(1) / count).clamp(min=0)
+    groups = 2 * (group.max() // 2 + 1)
+    cell = code * groups + group[row]
+    n, sums, squares = (
+        np.bincount(cell, x**power, codes * groups).reshape(codes, -1, 2) for power in (0, 1, 2)
+    )
+    if absent_is_zero:
+        n = np.broadcast_to(np.bincount(group, minlength=groups).reshape(-1, 2), n.shape)
+    _, link, sd = differences(n, sums, squares)
+    spread = link.spread(CAUTION)
+    return spread**3 / (spread**2 + link.mean**2).clip(1e-12), sd

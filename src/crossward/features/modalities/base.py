@@ -1,6 +1,7 @@
 """What every modality does."""
 
 import hashlib
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -69,5 +70,8 @@ def cached(cache: Cache, key: tuple[object, ...], compute: Callable[[], np.ndarr
     try:
         return np.load(path, allow_pickle=False)
     except FileNotFoundError:
-        np.save(path, array := compute(), allow_pickle=False)
+        # Another process may be making the same file, and must never read half of it.
+        own = path.with_suffix(f".{uuid.uuid4().hex}.npy")
+        np.save(own, array := compute(), allow_pickle=False)
+        own.replace(path)
         return array

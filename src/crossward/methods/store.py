@@ -1,11 +1,16 @@
-"""Finished fits, kept so that an interrupted run resumes."""
+"""Finished work, kept so that an interrupted run resumes and no fit is made twice."""
 
 import hashlib
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from crossward.outputs import staged
 
@@ -16,16 +21,26 @@ def versions() -> dict[str, str]:
     return {name: version(name) for name in LIBRARIES}
 
 
+@dataclass(frozen=True)
 class Store:
-    """An entry is found by everything that went into it, so nothing stale can be reused."""
+    """An entry is found by everything that went into it, so nothing stale can be reused.
 
-    def __init__(self, folder: Path, fingerprint: str) -> None:
-        self._versions = versions()
-        self.folder = folder / fingerprint[:32]
+    `folder` is for one cohort. `shared` is what else every entry depends on.
+    """
+
+    folder: Path
+    shared: dict[str, Any] = field(default_factory=versions)
 
     def path(self, **key: Any) -> Path:
-        described = json.dumps([key, self._versions], sort_keys=True)
+        described = json.dumps([key, self.shared], sort_keys=True)
         return self.folder / hashlib.sha256(described.encode()).hexdigest()[:32]
+
+    @contextmanager
+    def claim(self, path: Path) -> Iterator[None]:
+        """Waits for any other process that is making the entry. A process that dies lets go."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            yield
 
     @staticmethod
     def read(path: Path) -> Any:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from crossward.cohort.groups import assign_folds
 from crossward.cohort.settings import NONE
+from crossward.cohort.splits import is_trainable, rarer_class
 from crossward.errors import InputError
 
 MOST_FOLDS = 50
@@ -46,11 +48,42 @@ def outer_folds(rows: pl.DataFrame, hold_out: str, *, calendar: bool) -> list[Fo
 
 def leave_one_out(rows: pl.DataFrame, group: pl.Expr, *, calendar: bool) -> list[Fold]:
     """Calendar groups train on the past only, so the first is never held out."""
-    starts = rows.group_by(group.alias("name")).agg(pl.col("start").min()).sort("name").rows()
     if not calendar:
-        return [Fold(name, group != name, group == name) for name, _ in starts]
+        names = rows.select(group.unique().sort()).to_series()
+        return [Fold(name, group != name, group == name) for name in names]
+    starts = rows.group_by(group.alias("name")).agg(pl.col("start").min()).sort("name").rows()
     # An earlier stay whose outcome was still open when the period began is not yet the past.
     settled = pl.max_horizontal("start", "prediction_time", "known_at")
     return [
         Fold(name, (group < name) & (settled < start), group == name) for name, start in starts[1:]
     ]
+
+
+def inner_folds(rows: pl.DataFrame, most: int, *, calendar: bool) -> tuple[str, list[Fold]]:
+    """What is left out in turn within a fit's own rows, and at most `most` such folds.
+
+    It is training sites, or else environments if there is one site, or else subjects at random.
+    """
+    at_random = (pl.col("subject").rank("dense") % most).cast(pl.String)
+    groups = [
+        ("sites", "fold"),
+        ("sites", "site"),
+        ("environments", "environment"),
+        ("subjects", ""),
+    ]
+    for what, column in (group for group in groups if group[1] in (*rows.columns, "")):
+        group = pl.col(column) if column else at_random
+        sizes = dict(rows.group_by(group).len().iter_rows())
+        if len(sizes) < 2:
+            continue
+        in_order = calendar and what == "sites"
+        names = assign_folds(sizes, min(most + in_order, len(sizes)), in_order=in_order)
+        folds = []
+        for fold in leave_one_out(rows, group.replace_strict(names), calendar=in_order):
+            # A subject can be in two environments, but must not be on both sides.
+            seen = fold.seen & ~fold.external.any().over("subject")
+            if rarer_class(rows.filter(fold.external)) and is_trainable(rows.filter(seen)):
+                folds.append(Fold(fold.held_out, seen, fold.external))
+        if folds:
+            return what, folds
+    return "nothing", []

@@ -1,0 +1,69 @@
+"""Where a network runs, and in what precision it trains."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from crossward.errors import InputError
+
+# A narrower network gains nothing from bfloat16, since its time goes on moving data.
+NARROWEST_FOR_BFLOAT16 = 256
+
+
+def choose_device(asked: str, *, worthwhile: bool) -> torch.device:
+    """`auto` takes a CUDA GPU for a network that is large enough to be `worthwhile`."""
+    if asked == "auto":
+        asked = "cuda" if worthwhile and torch.cuda.is_available() else "cpu"
+    available = {
+        "cpu": lambda: True,
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+    }
+    if asked not in available:
+        raise InputError(f"--device is {asked!r}, but must be auto, cpu, cuda or mps.")
+    if not available[asked]():
+        raise InputError(
+            f"The device is {asked}, but this machine's PyTorch {torch.__version__} finds none. "
+            "Use --device cpu, or install a build of PyTorch for that device."
+        )
+    if asked != "cuda":
+        return torch.device(asked)
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+
+
+def trains_in_bfloat16(asked: str, device: torch.device, width: int) -> bool:
+    if asked != "auto":
+        return asked == "bfloat16"
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return native and width >= NARROWEST_FOR_BFLOAT16
+
+
+@contextmanager
+def repeatable(device: torch.device, *, strict: bool = True) -> Iterator[None]:
+    """On a GPU: sums in a fixed order, and true float32, so that a risk never depends on its run."""
+    if device.type != "cuda":
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    memory = torch.utils.deterministic
+    before = torch.are_deterministic_algorithms_enabled(), memory.fill_uninitialized_memory  # type: ignore[attr-defined]
+    torch.use_deterministic_algorithms(True, warn_only=not strict)
+    memory.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    try:
+        with (
+            torch.cuda.device(device),
+            torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False),
+        ):
+            yield
+    except torch.OutOfMemoryError:
+        raise InputError(
+            "The GPU ran out of memory. Raise training.accumulate, or lower training.batch_size."
+        ) from None
+    finally:
+        torch.use_deterministic_algorithms(before[0])
+        memory.fill_uninitialized_memory = before[1]  # type: ignore[attr-defined]

@@ -1,0 +1,88 @@
+"""Data that are too large to hold, with the limits lowered so that small data count as such."""
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import crossward
+from crossward.api.prepare import prepare
+from crossward.cohort import shards
+from crossward.cohort.examples import Examples
+from crossward.sources import files, overflow
+from helpers import predictions, variant
+
+
+@pytest.fixture
+def little_room(monkeypatch):
+    monkeypatch.setattr(overflow, "HELD_EVENTS", 8000)
+    monkeypatch.setattr(overflow, "PART_EVENTS", 9000)
+    monkeypatch.setattr(files, "BATCH_BYTES", 2**19)
+
+
+def still_admitted(stays):
+    return stays.with_columns(end=pl.when(pl.col("stay_id") > "S0000050").then("end"))
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        {
+            "kind": "deterioration",
+            "events": ["vasopressor", "death"],
+            "predict_at": {"every": "24h"},
+            "lookback": "12h",
+        },
+        {"kind": "readmission", "lookback": "400d"},
+    ],
+)
+def test_shards_hold_the_same_cohort(simulated, tmp_path, little_room, task):
+    study = crossward.load_study(variant(simulated, tmp_path / "data", still_admitted, task=task))
+    whole, sharded = (prepare(study, room).cohort for room in (None, overflow.Room(tmp_path)))
+    assert len(sharded.examples.shards) > 2
+    assert (sharded.flow, sharded.units) == (whole.flow, whole.units)
+    odd = pl.col("subject") % 3 == 1
+    assert_frame_equal(
+        Examples.joined(list(sharded.examples.filter(odd).parts())).inputs,
+        whole.examples.filter(odd).inputs,
+    )
+
+
+def test_a_study_on_shards_gives_the_same_risks(simulated, finished, tmp_path, little_room):
+    methods = ["practice_invariant", "boosted_trees"]
+    crossward.run(simulated, tmp_path, methods=methods)
+    assert_frame_equal(
+        predictions(tmp_path),
+        predictions(finished).filter(pl.col("method").is_in(methods)),
+        abs_tol=1e-5,
+    )
+    assert (
+        len(list(tmp_path.glob(".crossward/fits/*/*/values"))) == 8
+    )  # training and validation, 4 fits
+    assert not list(tmp_path.rglob(".partial-*"))
+
+
+def test_predict_streams_to_the_same_risks(simulated, finished, tmp_path, little_room):
+    streamed = crossward.predict(finished / "model", simulated, tmp_path / "risks.csv")
+    assert_frame_equal(streamed, crossward.predict(finished / "model", simulated), abs_tol=1e-5)
+    assert [path.name for path in tmp_path.iterdir()] == ["risks.csv"]
+    hot = variant(
+        simulated, tmp_path / "hot", events=lambda e: e.with_columns(pl.col("value") * 30)
+    )
+    with pytest.raises(crossward.InputError, match="a factor of"):
+        crossward.predict(finished / "model", hot, tmp_path / "risks.csv")
+
+
+def test_check_counts_everyone_and_audits_a_sample_of_each_site(simulated, little_room):
+    study = crossward.load_study(simulated)
+    whole, sampled = (prepare(study, room).cohort for room in (None, overflow.Room()))
+    assert sampled.sites.equals(whole.sites)
+    assert 2000 < sampled.sample.inputs.height < 8000 + 4 * len(sampled.sample)
+    assert sampled.sample.rows["site"].n_unique() == 3
+    same = whole.examples.filter(pl.col("subject").is_in(sampled.sample.rows["subject"].implode()))
+    assert_frame_equal(sampled.sample.inputs, same.inputs)
+
+
+def test_features_come_from_a_bounded_sample(simulated, tmp_path, little_room, monkeypatch):
+    monkeypatch.setattr(shards, "SAMPLED_INPUTS", 5000)
+    examples = prepare(crossward.load_study(simulated), overflow.Room(tmp_path)).cohort.examples
+    assert 4500 < examples.sample().inputs.height <= 5000

@@ -1,0 +1,92 @@
+"""Real processes, on loopback."""
+
+import json
+import os
+import resource
+import signal
+import threading
+import time
+
+import polars as pl
+import pytest
+from distributed import Client, LocalCluster
+
+import crossward
+from crossward import InputError
+from crossward.experiment import workers
+from crossward.outputs import checksum, files_under
+from helpers import command, predictions
+
+
+def test_local_jobs_give_the_same_predictions(simulated, finished, tmp_path, monkeypatch):
+    sent, describe = [], workers.describe
+    monkeypatch.setattr(
+        workers, "describe", lambda *given: sent.append(describe(*given)) or sent[-1]
+    )
+    methods = ["boosted_trees", "logistic"]
+    crossward.run(simulated, tmp_path, methods=methods, jobs=2, threads=1)
+    assert predictions(tmp_path).equals(
+        predictions(finished).filter(pl.col("method").is_in(methods))
+    )
+    assert json.loads(sent[0]).keys() == {"examples", "store", "shared", "settings", "calendar"}
+    assert len(sent[0]) < 5000
+    assert (tmp_path / ".crossward").stat().st_mode & 0o077 == 0
+
+
+def test_a_dask_cluster_gives_the_same_predictions_though_a_worker_is_killed(
+    simulated, finished, tmp_path
+):
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        pids, killed = client.run(os.getpid), []
+
+        def kill_a_busy_worker():
+            while len(list(tmp_path.glob(".crossward/fits/*/*/notes.json"))) < 4:
+                time.sleep(0.05)
+            busy = next(address for address, tasks in client.processing().items() if tasks)
+            os.kill(pids[busy], signal.SIGKILL)
+            killed.append(busy)
+
+        threading.Thread(target=kill_a_busy_worker, daemon=True).start()
+        crossward.run(simulated, tmp_path, scheduler=cluster.scheduler_address)
+    assert killed
+    assert predictions(tmp_path).equals(predictions(finished))
+
+
+def test_bad_resources_get_a_clear_message(simulated, tmp_path):
+    for options, message in (({"jobs": 0}, "jobs"), ({"jobs": 2, "scheduler": "x"}, "Give one")):
+        with pytest.raises(InputError, match=message):
+            crossward.run(simulated, tmp_path, **options)
+
+
+def test_a_disk_that_takes_no_more_gives_a_clear_error_and_leaves_earlier_outputs_whole(
+    simulated, tmp_path
+):
+    def outputs():
+        return {
+            file: checksum(file) for file in files_under(tmp_path) if ".crossward" not in file.parts
+        }
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+
+    crossward.run(simulated, tmp_path, methods=["logistic"])
+    before = outputs()
+    done = command(
+        "run",
+        simulated,
+        "--out",
+        tmp_path,
+        "--methods",
+        "logistic",
+        "--seeds",
+        "2",
+        preexec_fn=limit,
+    )
+    assert done.returncode == 2
+    assert "free space" in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+    assert outputs() == before

@@ -1,0 +1,120 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+
+import crossward
+from crossward.cohort.folds import inner_folds
+from crossward.methods import fitted
+from crossward.methods.choice import choose, unseen_calibration
+from helpers import QUICK, predictions
+
+
+def out_of_site(seed=0, n=6000, **methods):
+    """Each method is a function of two true signals and of noise of its own."""
+    random = np.random.default_rng(seed)
+    a, b = random.normal(size=(2, n))
+    rows = {
+        "site": np.arange(n) % 3,
+        "subject": np.arange(n),
+        "label": (random.random(n) < expit(a + b - 1)) * 1,
+    }
+    scores = {name: make(a, b, random.normal(size=n)) for name, make in methods.items()}
+    return pl.DataFrame(rows | scores).with_columns(inner_fold="site", trained=2 / 3)
+
+
+def test_the_simpler_method_wins_when_the_difference_is_noise():
+    chosen = []
+    for seed in range(10):
+        alike = dict.fromkeys(
+            ("practice_invariant", "logistic"), lambda a, b, noise: a + b + 0.05 * noise
+        )
+        chosen.append(choose(out_of_site(seed, 1500, **alike), list(alike))["chosen"])
+    assert chosen.count(["logistic"]) >= 6
+
+
+def test_a_clearly_better_method_or_blend_wins():
+    halves = {
+        "logistic": lambda a, b, noise: noise,
+        "boosted_trees": lambda a, b, noise: a,
+        "supervised": lambda a, b, noise: b,
+    }
+    assert choose(out_of_site(**halves), list(halves))["chosen"] == ["boosted_trees", "supervised"]
+    whole = halves | {"supervised": lambda a, b, noise: a + b}
+    assert choose(out_of_site(**whole), list(whole))["chosen"] == ["supervised"]
+
+
+def test_risks_that_are_too_extreme_out_of_site_are_drawn_in():
+    rows = out_of_site(logistic=lambda a, b, noise: 2 * (a + b - 1))
+    assert unseen_calibration(rows, ["logistic"], by_site=False) == pytest.approx(
+        (0, 0.5), abs=0.07
+    )
+    assert 0.5 < unseen_calibration(rows, ["logistic"], by_site=True)[1] < 0.8
+
+
+def table(sites, n=150):
+    random = np.random.default_rng(0)
+    x = random.normal(size=sites * n)
+    return pl.DataFrame(
+        {
+            "subject_id": range(sites * n),
+            "site": np.arange(sites * n) % sites,
+            "x": x,
+            "y": x**2 + random.normal(size=len(x)) > 1.5,
+        }
+    )
+
+
+@pytest.mark.parametrize(("sites", "expected"), [(4, 4 + 6 + 4), (9, 9 + 9 * 3 + 4)])
+def test_inner_fits_are_shared_and_capped(tmp_path, monkeypatch, sites, expected):
+    made, fit_method = [], fitted.fit_method
+
+    def counted(name, examples, *rest):
+        made.append((name, set(examples.rows["site"])))
+        return fit_method(name, examples, *rest)
+
+    monkeypatch.setattr(fitted, "fit_method", counted)
+    methods = ["logistic", "boosted_trees", "recommended"]
+    study = crossward.study_from_frames(
+        table(sites), data={"static": "x"}, task={"label": "y"}, methods=methods, **QUICK
+    )
+    results = crossward.run(study, tmp_path)
+    assert 0.7 * expected <= sum(name == "boosted_trees" for name, _ in made) <= expected
+    assert "boosted_trees" in results["model"]["choice"]["chosen"]
+    assert "Use the saved model" in results["verdict"]["points"][0]
+
+
+def test_listed_alone_it_chooses_among_the_defaults(simulated, finished, tmp_path):
+    results = crossward.run(simulated, tmp_path, methods=["recommended"])
+    assert list(results["model"]["choice"]["candidates"]) == [
+        "practice_invariant",
+        "supervised",
+        "boosted_trees",
+        "logistic",
+    ]
+    assert predictions(tmp_path).equals(predictions(finished).filter(method="recommended"))
+    assert json.loads((finished / "model" / "model.json").read_text())["method"] == "recommended"
+    assert crossward.predict(tmp_path / "model", simulated, embeddings=True)["embedding"].count()
+
+
+def test_it_leaves_out_sites_then_environments_then_subjects():
+    rows = table(2).select(
+        "site", subject="subject_id", label="y", environment=pl.col("subject_id") % 3
+    )
+    rows = rows.cast({"site": pl.String, "environment": pl.String}).with_columns(
+        part=pl.when(pl.col("subject") % 7 == 0)
+        .then(pl.lit("validation"))
+        .otherwise(pl.lit("training"))
+    )
+    one = rows.filter(site="0")
+    found = [
+        inner_folds(r, 3, calendar=False)
+        for r in (rows, one, one.with_columns(environment=pl.lit("")))
+    ]
+    assert [(what, len(folds)) for what, folds in found] == [
+        ("sites", 2),
+        ("environments", 3),
+        ("subjects", 3),
+    ]

@@ -1,0 +1,90 @@
+"""Run under torchrun: a batch that is split between processes, against the same batch in one."""
+
+import sys
+from typing import NamedTuple
+
+import torch
+
+from crossward.networks.batch import Batch, Tokens, TokenSpace
+from crossward.networks.network import Network
+from crossward.networks.processes import average_gradients, sharing
+from crossward.networks.settings import NetworkSettings
+from crossward.objectives.alternating import AlternatingAdversary
+from crossward.objectives.best_response import BestResponse
+from crossward.objectives.coral import CoralPenalty
+from crossward.objectives.environment_classifier import EnvironmentClassifier
+from crossward.objectives.gradients import EqualGradients
+from crossward.objectives.group_dro import WorstGroupRisk
+from crossward.objectives.irm import IRMPenalty
+from crossward.objectives.optimal_weights import OptimalWeights
+from crossward.objectives.reversal import ReversalAdversary
+from crossward.objectives.supervised import SupervisedRisk
+from crossward.objectives.vrex import RiskVariance
+from crossward.training.problems import Labelled, Objective, OutcomeProblem
+from crossward.training.settings import TrainingSettings
+
+ROWS, CODES = 201, 6
+OBJECTIVES = {
+    "default": lambda: (SupervisedRisk(), BestResponse(), OptimalWeights()),
+    "paper": lambda: (
+        SupervisedRisk(equal=True),
+        AlternatingAdversary(EnvironmentClassifier(8, 3)),
+        EqualGradients(),
+    ),
+    "rivals": lambda: (
+        WorstGroupRisk(3, 0.5),
+        IRMPenalty(),
+        CoralPenalty(),
+        RiskVariance(),
+        ReversalAdversary(EnvironmentClassifier(8, 3)),
+    ),
+}
+
+
+class Stays(NamedTuple):
+    tokens: Tokens
+    rows: int = ROWS
+
+    def take(self, rows):
+        return Batch(self.tokens.take(rows))
+
+
+def loss_and_gradients(objective, encoder, device, rows):
+    torch.manual_seed(0)
+    row, code = (torch.rand(ROWS, CODES) < 0.7).nonzero().T
+    tokens = Tokens(
+        ROWS, row, code, torch.randn(len(row), 2), *torch.rand(2, len(row)), torch.ones(len(row))
+    )
+    # The first process has no rows of the last environment, and the second none of the first.
+    data = Labelled(Stays(tokens), (torch.rand(ROWS) < 0.4).float(), torch.arange(ROWS) * 3 // ROWS)
+    network = Network(
+        TokenSpace(CODES, 4, 2), NetworkSettings(encoder=encoder, width=16, embedding=8, dropout=0)
+    )
+    risk, *penalties = OBJECTIVES[objective]()
+    named = {str(number): (0.5, penalty) for number, penalty in enumerate(penalties)}
+    quiet = TrainingSettings(jitter=0, drop_tokens=0, drop_codes=0)
+    problem = OutcomeProblem(network.place(device), Objective(risk, named), data, data, None, quiet)
+    loss, terms = problem.loss(rows, 1.0)
+    assert len(terms) == 1 + len(penalties)
+    loss.backward()
+    weights = [weight for weight in problem.model.parameters() if weight.requires_grad]
+    average_gradients(weights)
+    return torch.cat([loss.detach()[None], *(weight.grad.flatten().cpu() for weight in weights)])
+
+
+if __name__ == "__main__":
+    torch.distributed.init_process_group("gloo")
+    rank, rows = torch.distributed.get_rank(), torch.arange(ROWS)
+    for objective in OBJECTIVES:
+        for encoder in ("per_code", "transformer"):
+            alone = loss_and_gradients(objective, encoder, sys.argv[1], rows)
+            with sharing():
+                together = loss_and_gradients(
+                    objective, encoder, sys.argv[1], rows.tensor_split(2)[rank]
+                )
+            print(
+                f"{float((alone - together).abs().max())} {float(alone[1:].abs().max())}\n",
+                end="",
+                flush=True,
+            )
+    torch.distributed.destroy_process_group()
