@@ -2,13 +2,13 @@
 
 import argparse
 import logging
-import tempfile
-from pathlib import Path
 
 import polars as pl
 
 import crossward
 from crossward.api.prepare import prepare
+from crossward.experiment.steps import Step, Steps
+from crossward.metrics.scores import score
 from crossward.simulation.planting import plant
 
 HOURS = 48
@@ -33,6 +33,19 @@ def real_patients(study: str) -> tuple[pl.DataFrame, pl.DataFrame]:
     )
 
 
+def external_aurocs(study: crossward.Study) -> dict[str, float]:
+    """The fits and the mean over sites that `run` makes, without its report and final model."""
+    examples = prepare(study, None).cohort.examples
+    steps, aurocs = Steps(examples, study, None, calendar=False), []
+    for site in examples.rows["site"].unique().sort():
+        unseen = examples.filter(pl.col("site") == site)
+        fits = {method: steps.fit(Step(method, site, study.seed))[0] for method in study.methods}
+        aurocs.append(
+            {m: score(unseen.labels, f.predict(unseen)[0])["auroc"] for m, f in fits.items()}
+        )
+    return pl.DataFrame(aurocs).mean().row(0, named=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study")
@@ -53,9 +66,7 @@ def main() -> None:
             accept=events["code"].unique().to_list(),  # a planted offset can look like another unit
             methods=methods,
         )
-        with tempfile.TemporaryDirectory(dir=Path.cwd()) as out:
-            scores = crossward.run(study, out)["scores"]
-        rows.append({method: scores[method]["external"]["auroc"]["value"] for method in methods})
+        rows.append(external_aurocs(study))
         print(seed, *(f"{auroc:.4f}" for auroc in rows[-1].values()), sep=" | ", flush=True)
     print("mean", *(f"{auroc:.4f}" for auroc in pl.DataFrame(rows).mean().row(0)), sep=" | ")
 

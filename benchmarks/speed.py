@@ -73,8 +73,11 @@ def ours(
 ) -> Callable[[Tensor], object]:
     """A whole step as `train` takes it, but with every token kept, as the baseline has them."""
     network = Network(space, settings).place(device)
-    network.bfloat16 = trains_in_bfloat16("auto", network.device, settings.width)
-    terms = {"adversary": (0.3, BestResponse()), "invariant_risk": (0.03, OptimalWeights())}
+    network.low_precision = trains_in_bfloat16("auto", network.device, settings.width)
+    terms = {
+        "adversary": (0.1, BestResponse(ridge=0.01)),
+        "invariant_risk": (0.01, OptimalWeights(ridge=0.01)),
+    }
     training = TrainingSettings(drop_tokens=0, drop_codes=0)
     objective = Objective(SupervisedRisk(), dict(terms) if penalties else {})
     descent = Descent(

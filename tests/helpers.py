@@ -1,4 +1,5 @@
 import shutil
+import socket
 import subprocess
 import sys
 from datetime import datetime, timedelta
@@ -80,6 +81,11 @@ def outcomes_of(study):
 
 def predictions(out):
     return pl.read_parquet(out / "predictions.parquet")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def command(*arguments, **options):

@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +27,15 @@ from helpers import ROOT, cohort_of, variant
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BRIEF = {"training.max_steps": 2, "pretraining.steps": 1, "trees.max_trees": 3, "logistic.ridge": 1}
 
+# Each script's arguments at a size that takes seconds.
+SCRIPTS = {
+    "reading": "20000 1",
+    "modalities": "30",
+    "evaluation": "2000",
+    "scale": "30000",
+    "kills": "1",
+    "speed": "--runs 1 --batch 8 --long-batch 2 --paper-batch 0",
+}
 THINNED = ("diabetes130", "heart_sounds_2016", "ecg12_multisource")
 
 
@@ -45,18 +55,23 @@ def briefly(monkeypatch, tmp_path):
     monkeypatch.setattr(
         prepare, "load_study", lambda path: crossward.load_study(path).changed(BRIEF)
     )
+    monkeypatch.setattr(
+        "crossward.report.page.svg", lambda draw, results: None
+    )  # slow, and tested apart
     monkeypatch.setattr("crossward.evaluation.scoring.RESAMPLES", 20)
 
 
 def lay_out_a_part(study, public_data):
     """A benchmark's study file and data, with about a tenth of a large data set's stays."""
     keys = yaml.safe_load((ROOT / study).read_text())
+    if Path(study).exists():
+        return
     Path("benchmarks/data").mkdir(parents=True, exist_ok=True)
     for name in re.findall(r"path: data/(\w+)", (ROOT / study).read_text()):
         whole, part = public_data(name), Path("benchmarks/data", name)
         if name in THINNED:
             keys.setdefault("include", {})["a part"] = "subject_id LIKE '%4'"
-        if name.startswith("physionet"):
+        if name.startswith("physionet") and not part.exists():
             for file in [*whole.glob("*.txt"), *whole.glob("*/*04.*"), *whole.glob("*/*[1-5]7.*")]:
                 (link := part / file.relative_to(whole)).parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(file)
@@ -88,15 +103,22 @@ def test_commands(block, public_data, monkeypatch):
                 == 0
             )
         elif program == "python":
-            size = {"benchmarks/reading.py": ["20000", "1"], "benchmarks/modalities.py": ["30"]}[
-                words[0]
-            ]
+            if (script := Path(words[0]).stem) == "planted":
+                size = [*words[1:4], "--methods", "logistic"]
+            else:
+                size = SCRIPTS[script].split()
             monkeypatch.setattr(sys, "argv", [words[0], *size])
             runpy.run_path(str(ROOT / words[0]), run_name="__main__")
         elif program == "make":  # these tests are themselves run by make
             assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
         else:  # installing is tested in test_install.py
             assert line.startswith("pip install .")
+
+
+@pytest.mark.parametrize("block", blocks("bash"))
+def test_cluster_recipes_parse(block):
+    """test_workers.py and test_processes.py run those that need no SLURM."""
+    subprocess.run(["bash", "-n"], input=block, text=True, check=True)
 
 
 @pytest.mark.parametrize("block", blocks("python"))

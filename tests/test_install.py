@@ -48,6 +48,9 @@ def test_the_demo_runs_from_an_installed_copy(tmp_path, origin):
         source = f"git+{(tmp_path / 'copy').as_uri()}"
     run(*pip, "install", *offline, "--target", "site", source)
     assert (tmp_path / "site" / "bin" / "crossward").exists()
+    if origin == "git":  # it builds the same wheel
+        assert (tmp_path / "site" / "crossward" / "report" / "templates" / "run.html").exists()
+        return
 
     site = str(tmp_path / "site")
     done = run(

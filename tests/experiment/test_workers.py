@@ -2,20 +2,25 @@
 
 import json
 import os
+import re
 import resource
+import shlex
 import signal
+import subprocess
+import sys
 import threading
 import time
+from contextlib import ExitStack
 
 import polars as pl
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import crossward
 from crossward import InputError
 from crossward.experiment import workers
 from crossward.outputs import checksum, files_under
-from helpers import command, predictions
+from helpers import ROOT, command, free_port, predictions
 
 
 def test_local_jobs_give_the_same_predictions(simulated, finished, tmp_path, monkeypatch):
@@ -36,11 +41,22 @@ def test_local_jobs_give_the_same_predictions(simulated, finished, tmp_path, mon
 def test_a_dask_cluster_gives_the_same_predictions_though_a_worker_is_killed(
     simulated, finished, tmp_path
 ):
-    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as client,
-    ):
+    recipe = re.search(
+        r"```bash\n(dask scheduler.*?)```", (ROOT / "docs" / "scaling.md").read_text(), re.S
+    )[1]
+    port = free_port()
+    *servers, run = (
+        shlex.split(line.rstrip("&")) for line in recipe.replace("8786", str(port)).splitlines()
+    )
+    with ExitStack() as stack:
+        for words in servers:
+            server = subprocess.Popen(
+                [sys.executable, "-m", *words], stderr=subprocess.DEVNULL, start_new_session=True
+            )
+            stack.enter_context(server)
+            stack.callback(os.killpg, server.pid, signal.SIGKILL)
+        client = stack.enter_context(Client(f"tcp://127.0.0.1:{port}", timeout=60))
+        client.wait_for_workers(2, timeout=60)
         pids, killed = client.run(os.getpid), []
 
         def kill_a_busy_worker():
@@ -51,7 +67,7 @@ def test_a_dask_cluster_gives_the_same_predictions_though_a_worker_is_killed(
             killed.append(busy)
 
         threading.Thread(target=kill_a_busy_worker, daemon=True).start()
-        crossward.run(simulated, tmp_path, scheduler=cluster.scheduler_address)
+        crossward.run(simulated, tmp_path, scheduler=run[run.index("--scheduler") + 1])
     assert killed
     assert predictions(tmp_path).equals(predictions(finished))
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -52,25 +54,38 @@ def test_what_is_a_number_and_what_is_a_category(tmp_path):
     assert max(vocabulary.scales[0][0]) == 89
 
 
-def test_summaries_are_last_first_lowest_highest_mean_and_count():
-    values, counts = summary_matrices(SERIES, IDENTITY)
-    assert values.toarray().tolist() == [[0] * 5, [0.5, 1, -2, 2, 0.375]]
+def test_summaries_agree_with_numpy():
+    values, counts = summary_matrices(SERIES, replace(IDENTITY, span=12.0))
+    x, t = np.array([1, -2, 2, 0.5]), -np.array([9, 6, 2, 1]) / 12
+    trend = np.polyfit(t, x, 1)[0] * 4 * t.var() / (4 * t.var() + 1 / 8)
+    expected = [
+        0.5,
+        1,
+        -2,
+        2,
+        0.375,
+        np.median(x),
+        np.average(x, weights=np.exp(4 * t)),
+        x.std(),
+        trend,
+    ]
+    assert values.toarray() == pytest.approx(np.array([[0] * 9, expected]), abs=1e-4)
     assert counts.toarray().tolist() == [[0], [4]]
 
 
 def test_both_ways_of_making_tokens():
-    events = Tokeniser(IDENTITY, NetworkSettings(tokens="event"), [], 9.0)(SERIES)
+    events = Tokeniser(IDENTITY, NetworkSettings(tokens="event"), [])(SERIES)
     assert events.values.flatten().tolist() == [1, -2, 2, 0.5]
     assert events.age.tolist() == sorted(events.age.tolist(), reverse=True)
-    windows = Tokeniser(IDENTITY, NetworkSettings(), [4.0], 9.0)(SERIES)
-    assert windows.values.tolist() == [[0.5, 2, 0.5, 2, 1.25], [-2, 1, -2, 1, -0.5]]
+    windows = Tokeniser(IDENTITY, NetworkSettings(windows=2), [4.0])(SERIES)
+    assert windows.values[:, :5].tolist() == [[0.5, 2, 0.5, 2, 1.25], [-2, 1, -2, 1, -0.5]]
     assert windows.count.exp().tolist() == [2, 2]
     assert windows.lengths.tolist() == [0, 2]
 
 
 def test_a_long_stay_keeps_its_most_recent_tokens_and_says_so(caplog):
     long = examples(1, row=0, code="hr", hours=range(20, 0, -1), value=[-1] * 4 + [1] * 16)
-    tokens = Tokeniser(IDENTITY, NetworkSettings(tokens="event", max_tokens=16), [], 9.0)(long)
+    tokens = Tokeniser(IDENTITY, NetworkSettings(tokens="event", max_tokens=16), [])(long)
     assert tokens.values.flatten().tolist() == [1] * 16
     assert "network.max_tokens" in caplog.text
 

@@ -92,7 +92,7 @@ def test_dropping_modalities_leaves_every_stay_one():
     torch.manual_seed(0)
     rows, zeros = torch.arange(1000), torch.zeros(1000)
     batch = Batch(
-        Tokens(1000, rows, 0 * rows, zeros[:, None], zeros, zeros),
+        Tokens(1000, rows, 0 * rows, zeros[:, None], zeros, zeros, 1 + zeros),
         {0: Pieces("vectors", rows[:500], zeros[:500], zeros[:500])},
     )
     kept = drop_modalities(batch, 0.5)

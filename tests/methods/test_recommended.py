@@ -48,10 +48,18 @@ def test_a_clearly_better_method_or_blend_wins():
 
 def test_risks_that_are_too_extreme_out_of_site_are_drawn_in():
     rows = out_of_site(logistic=lambda a, b, noise: 2 * (a + b - 1))
-    assert unseen_calibration(rows, ["logistic"], by_site=False) == pytest.approx(
-        (0, 0.5), abs=0.07
+    intercept, slope = unseen_calibration(rows, ["logistic"])
+    assert slope == pytest.approx(0.5, abs=0.04)
+    assert expit(intercept + slope * rows["logistic"]).mean() == pytest.approx(
+        rows["label"].mean(), abs=0.03
     )
-    assert 0.5 < unseen_calibration(rows, ["logistic"], by_site=True)[1] < 0.8
+
+
+def test_the_level_moves_only_as_far_as_the_sites_agree():
+    rows = out_of_site(logistic=lambda a, b, noise: a + b - 1)
+    for errors, expected in (([0.4, 0.4, 0.4], -0.37), ([1.6, -0.2, -0.2], 0.0)):
+        wrong = rows.with_columns(pl.col("logistic") + pl.Series(errors).gather(rows["site"]))
+        assert unseen_calibration(wrong, ["logistic"])[0] == pytest.approx(expected, abs=0.08)
 
 
 def table(sites, n=150):
@@ -67,7 +75,7 @@ def table(sites, n=150):
     )
 
 
-@pytest.mark.parametrize(("sites", "expected"), [(4, 4 + 6 + 4), (9, 9 + 9 * 3 + 4)])
+@pytest.mark.parametrize(("sites", "expected"), [(4, 4 + 6 + 4), (6, 6 + 6 * 3 + 4)])
 def test_inner_fits_are_shared_and_capped(tmp_path, monkeypatch, sites, expected):
     made, fit_method = [], fitted.fit_method
 
@@ -103,7 +111,7 @@ def test_it_leaves_out_sites_then_environments_then_subjects():
     rows = table(2).select(
         "site", subject="subject_id", label="y", environment=pl.col("subject_id") % 3
     )
-    rows = rows.cast({"site": pl.String, "environment": pl.String}).with_columns(
+    rows = rows.cast({"site": pl.String, "environment": pl.String, "label": pl.Int8}).with_columns(
         part=pl.when(pl.col("subject") % 7 == 0)
         .then(pl.lit("validation"))
         .otherwise(pl.lit("training"))

@@ -14,7 +14,7 @@ from crossward.training.settings import TrainingSettings
 class Climb:
     """One weight that training pushes upward, and a validation loss that is least at `best`."""
 
-    rows, chances = 8, None
+    rows, chances = 1024, None
 
     def __init__(self, best, fault=None):
         self.model = torch.nn.Linear(1, 1, bias=False)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import crossward
-from helpers import QUICK, variant
+from helpers import QUICK, free_port, variant
 
 DEVICES = [
     "cpu",
@@ -21,13 +21,11 @@ DEVICES = [
 
 
 def torchrun(*words):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     launch = [
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
         "--local-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port()}",
     ]
     loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
     words = [sys.executable, "-m", "torch.distributed.run", *launch, *map(str, words)]

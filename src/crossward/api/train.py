@@ -60,10 +60,10 @@ def train(
             # Beside the model and not in it, so that a copy of the model never holds patient data.
             stack.enter_context(working_in(work := out.with_name(f".{out.name}{WORK}"), out))
             scratch = stack.enter_context(scratch_in(work))
-        prepared = prepare(study, scratch and Room(scratch))
+        prepared = prepare(study, Room(scratch) if scratch else None)
         study, cohort = prepared.study, prepared.cohort
         preflight(cohort, study, [Fold(NONE, pl.lit(True), pl.lit(False))])
-        store = work and store_for(cohort, study, work)
+        store = store_for(cohort, study, work) if work else None
         steps = Steps(cohort.examples, study, store, calendar=cohort.calendar)
         if store:
             take_in_turn(steps, steps.needed(step.method, None)[:-1])

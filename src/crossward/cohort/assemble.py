@@ -48,7 +48,8 @@ def assemble(
         log.info(f"The data are large, so the audit uses a sample of {len(sample):,} rows.")
         return ShardedExamples(rows, recordings, None, []), sample, units
 
-    shards, counts, sizes = [], [], np.zeros(rows.height, dtype=np.uint32)
+    shards: list[Shard] = []
+    counts, sizes = [], np.zeros(rows.height, dtype=np.uint32)
     for own, inputs in _cut(sources, points, timing):
         shards.append(
             Shard(str(folder.resolve() / f"inputs{len(shards)}.parquet"), own[0], own[-1] + 1)

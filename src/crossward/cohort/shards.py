@@ -38,7 +38,7 @@ class ShardedExamples(Examples):
         return f"<{len(self):,} examples in {len(self.shards):,} shards>"
 
     @property
-    def inputs(self) -> pl.DataFrame:  # type: ignore[override]
+    def inputs(self) -> pl.DataFrame:
         raise RuntimeError("These inputs are on disk: go through `parts` or `sample`.")
 
     def _bare(self) -> Examples:

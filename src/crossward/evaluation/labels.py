@@ -9,7 +9,7 @@ from crossward.sources.times import TIME
 
 def with_labels(rows: pl.DataFrame, points: pl.DataFrame, where: str) -> pl.DataFrame:
     """`points` is a cohort flow's. A row that the study excludes gets that as its `reason`."""
-    keys = [name for name in ("subject_id", "stay_id") if name in rows.columns]
+    keys: list[str] = [name for name in ("subject_id", "stay_id") if name in rows.columns]
     if "site" in rows.columns and points["source"].n_unique() > 1:
         keys.append("site")  # separate sources can reuse ids
     if "prediction_time" in rows.columns and rows["prediction_time"].count():
@@ -35,7 +35,7 @@ def with_labels(rows: pl.DataFrame, points: pl.DataFrame, where: str) -> pl.Data
     if (strangers := rows.filter(pl.col("found").is_null(), pl.col("risk").is_not_null())).height:
         raise InputError(
             f"{strangers.height:,} rows of {where} match no {', '.join(keys)} in the study, the first "
-            f"being row {strangers['number'].min()} under the header. Use the study that they were "
+            f"being row {strangers['number'].sort()[0]} under the header. Use the study that they were "
             "predicted for, with the model's predict_at, and times such as 2024-03-01 14:30:00."
         )
     return rows.with_columns(label=pl.when(pl.col("reason").is_null()).then("label"))

@@ -107,7 +107,7 @@ METHOD = Method(
         "trees.leaves": (7, 15, 31, 63),
         "trees.rows_a_leaf": (20, 50, 100, 200),
         "trees.ridge": (0, 10, 30, 100),
-        "trees.column_share": (0.1, 0.2, 0.4),
+        "trees.column_share": (0.1, 0.2, 0.4, 0.7),
         "trees.random_splits": (True, False),
     },
     reads=("trees",),

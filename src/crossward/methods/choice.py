@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from crossward.metrics.concordance import concordance
 from crossward.metrics.estimates import Subjects
-from crossward.metrics.recalibration import Line, fit_calibration
+from crossward.metrics.recalibration import Line, fit_calibration, fit_to_prevalence
 
 SIMPLEST_FIRST = ("logistic", "boosted_trees", "supervised")  # then the rest, then blends by size
 MOST_BLENDED = 4
-# A shortfall in AUROC is noise if it is within one standard error, but never if it is beyond this.
-LARGEST_NOISE = 0.003
-SITE_SPREAD = 0.3  # a guess at the SD of sites' intercepts, which limits what one site can show
+# A shortfall in AUROC is noise if it is within one standard error, up to what simplicity is worth.
+# A regression can be read. The others cannot, and their blend is the safer bet at an unseen site.
+WORTH_OF_A_REGRESSION, WORTH_OF_FEWER_PARTS = 0.005, 0.001
+# A prior SD for the shift of the log odds that every new site needs, as opposed to its own.
+COMMON_SHIFT = 0.1
 
 
 def choose(rows: pl.DataFrame, methods: list[str]) -> dict[str, Any]:
@@ -49,7 +52,8 @@ def choose(rows: pl.DataFrame, methods: list[str]) -> dict[str, Any]:
 
     def close(option: tuple[str, ...]) -> bool:
         (value, influence), (top, its_influence) = options[option], options[best]
-        return top - value <= min(subjects.error(influence - its_influence), LARGEST_NOISE)
+        worth = WORTH_OF_A_REGRESSION if option == ("logistic",) else WORTH_OF_FEWER_PARTS
+        return top - value <= min(subjects.error(influence - its_influence), worth)
 
     chosen = next(filter(close, options))
     if len(chosen) > 1:  # among blends of one size, none is simpler
@@ -67,10 +71,22 @@ def blended(rows: pl.DataFrame, methods: tuple[str, ...] | list[str]) -> np.ndar
     return rows.select(methods).to_numpy().mean(1)
 
 
-def unseen_calibration(rows: pl.DataFrame, chosen: list[str], *, by_site: bool) -> Line:
-    """For a typical new site: a large one counts for little more than a small one."""
-    outcomes = pl.min_horizontal(pl.sum("label"), (1 - pl.col("label")).sum()).over(
-        "site", "inner_fold"
+def unseen_calibration(rows: pl.DataFrame, chosen: list[str]) -> Line:
+    """The slope within the sites that were left out, and only the shift that they agree on.
+
+    A pooled fit would mislead: a site's errors oppose those of the sites that were trained on.
+    """
+    logits, label = blended(rows, chosen), rows["label"].to_numpy()
+    fold = rows["inner_fold"].to_numpy()
+    levelled, shifts, variances = logits.copy(), [], []
+    for own in (fold == number for number in np.unique(fold)):
+        outcomes, size = label[own].sum() + 0.5, own.sum() + 1
+        shifts.append(fit_to_prevalence(logits[own], outcomes / size)[0])
+        variances.append(1 / outcomes + 1 / (size - outcomes))
+        levelled[own] += shifts[-1]
+    _, slope = fit_calibration(levelled, label)
+    variance = max(np.mean(variances), np.var(shifts, ddof=1) if len(shifts) > 1 else 1.0) / len(
+        shifts
     )
-    weight = rows.select(1 / (1 + outcomes * SITE_SPREAD**2 * by_site)).to_series().to_numpy()
-    return fit_calibration(blended(rows, chosen), rows["label"].to_numpy(), weight)
+    shift = np.mean(shifts) * COMMON_SHIFT**2 / (COMMON_SHIFT**2 + variance)
+    return fit_to_prevalence(slope * logits, expit(logits + shift).mean())[0], slope

@@ -76,4 +76,5 @@ class Method:
     search: SearchSpace
     reads: tuple[str, ...]  # the sections of the settings; a change elsewhere keeps its fits
     cost: float = 1.0  # time a row, relative to the trees, for the estimate of time left
+    random: bool = True  # if not, the seed matters only for which modalities are dropped
     calibrated: bool = False  # it calibrates itself, so the validation rows must not

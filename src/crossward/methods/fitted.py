@@ -117,6 +117,8 @@ def fit_once(
     """
     if (store := context.store) is None:
         return fit_method(name, examples, settings, seed, progress, context)
+    if not get_method(name).random and examples.recordings.is_empty():
+        seed = 0
     path = store.path(
         fit=name, rows=examples.digest, seed=seed, **depends_on(name, settings, context)
     )

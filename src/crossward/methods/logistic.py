@@ -72,4 +72,4 @@ def load(folder: Path, features: Features, device: str) -> Logistic:
     return Logistic(features, **json.loads((folder / "logistic.json").read_bytes()))
 
 
-METHOD = Method(fit, load, search={"logistic.ridge": RIDGES}, reads=("logistic",))
+METHOD = Method(fit, load, search={"logistic.ridge": RIDGES}, reads=("logistic",), random=False)

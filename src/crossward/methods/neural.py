@@ -145,7 +145,7 @@ def _fit(
         torch.default_generator.manual_seed(job.seed)
         network = _network(job.features, tokeniser).place(settings.training.device)
         network.accumulate = settings.training.accumulate
-        network.bfloat16 = trains_in_bfloat16(
+        network.low_precision = trains_in_bfloat16(
             settings.training.precision, network.device, settings.network.width
         )
         # Some pretrained models have a step with no repeatable gradient on a GPU.
@@ -179,7 +179,7 @@ def _fit(
         best_step=history.best_step,
         acted={name: history.acted.get(name, 0) / history.step for name in objective.penalties},
         parameters=sum(p.numel() for p in network.parameters()),
-        device=f"{network.device.type}, {'bfloat16' if network.bfloat16 else 'float32'}",
+        device=f"{network.device.type}, {'bfloat16' if network.low_precision else 'float32'}",
     )
     return NeuralPredictor(job.features, tokeniser, network)
 

@@ -1,6 +1,7 @@
 """The best of the other methods, or a blend of them, for a site that none has seen."""
 
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -50,11 +51,9 @@ def fit(job: Job) -> Blend:
         )
 
     rows = pl.concat(parts)
-    choice = choose(rows, list(among)) | {"left_out": left_out, "folds": len(parts)}
+    choice: dict[str, Any] = choose(rows, list(among)) | {"left_out": left_out, "folds": len(parts)}
     chosen = choice["chosen"]
-    intercept, slope = unseen_calibration(
-        rows, chosen, by_site=left_out in ("sites", "environments")
-    )
+    intercept, slope = unseen_calibration(rows, chosen)
     job.notes["choice"] = choice | {"calibration": [intercept, slope]}
     networks = [method for method in among if method not in BASELINES]
     members = []

@@ -15,12 +15,12 @@ SearchSpace = dict[str, tuple[Any, ...]]
 
 
 class TreeSettings(Settings):
-    learning_rate: float = Field(0.03, gt=0, le=1)
+    learning_rate: float = Field(0.04, gt=0, le=1)
     leaves: int = Field(31, ge=2, le=4096)
     rows_a_leaf: int = Field(20, ge=1)
-    outcomes_a_leaf: float = Field(4, ge=0)
-    ridge: float = Field(20, ge=0)
-    column_share: float = Field(0.2, gt=0, le=1)
+    outcomes_a_leaf: float = Field(8, ge=0)
+    ridge: float = Field(30, ge=0)
+    column_share: float = Field(0.4, gt=0, le=1)
     row_share: float = Field(0.8, gt=0, le=1)
     max_trees: int = Field(3000, ge=1)
     patience: int = Field(100, ge=1)

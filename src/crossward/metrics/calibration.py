@@ -53,7 +53,8 @@ def smooth_curve(label: np.ndarray, risk: np.ndarray, subjects: Subjects) -> lis
     else:
         return []
     weights, covariance = fit
-    predicted = np.linspace(*expit(np.quantile(x, [tail, 1 - tail])), CURVE_POINTS)
+    lowest, highest = expit(np.quantile(x, [tail, 1 - tail]))
+    predicted = np.linspace(lowest, highest, CURVE_POINTS)
     grid = _basis(log_odds(predicted), spline)
     centre, half = grid @ weights, 1.96 * np.sqrt(((grid @ covariance) * grid).sum(1).clip(0))
     return [

@@ -65,7 +65,7 @@ class Profile:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Profile":
         text = pl.col("^(variable|aspect|name)$").cast(pl.String)  # an empty column has no type
-        tables = {
+        tables: dict[str, Any] = {
             name: pl.DataFrame(content[name]).with_columns(text) for name in ("measures", "parts")
         }
         return cls(**content | tables)

@@ -112,7 +112,7 @@ def _embedding(h: np.ndarray, usual: dict[str, Any], level: float) -> dict[str, 
     placed = (h - mean) @ axes.T
     change = placed.mean(0)
     p = mean_p_value(change, np.maximum(sd, placed.std(0)), len(h), usual["subjects"])
-    total = max(np.linalg.norm(sd), 1e-9)
+    total = max(float(np.linalg.norm(sd)), 1e-9)
     distance = float(np.linalg.norm(change) / total)
     return {
         "moved": bool(p.min() < level / len(p) and distance >= SMALLEST_MOVE),

@@ -1,5 +1,7 @@
 """Integrated gradients: each token's part in the log odds, from a stay with nothing recorded."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,7 +16,7 @@ def token_contributions(network: Network, batch: Batch) -> tuple[Tensor, Tensor]
     """For each token, the part of its values and the part of its being there."""
     tokens = batch.tokens.to(network.device)
     with torch.no_grad():
-        blank = network.encoder.blank
+        blank = cast(Tensor, network.encoder.blank)
         whole = network.embedding(tokens) - blank
         measured = network.embedding.measured(tokens) - blank
     gradient = torch.zeros_like(whole)

@@ -1,7 +1,7 @@
 """Where a network runs, and in what precision it trains."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -16,7 +16,7 @@ def choose_device(asked: str, *, worthwhile: bool) -> torch.device:
     """`auto` takes a CUDA GPU for a network that is large enough to be `worthwhile`."""
     if asked == "auto":
         asked = "cuda" if worthwhile and torch.cuda.is_available() else "cpu"
-    available = {
+    available: dict[str, Callable[[], bool]] = {
         "cpu": lambda: True,
         "cuda": torch.cuda.is_available,
         "mps": torch.backends.mps.is_available,

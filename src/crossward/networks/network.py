@@ -45,7 +45,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.rows_at_once = 64 if encoders else 512
-        self.bfloat16, self.accumulate = False, 1  # in training only
+        self.low_precision, self.accumulate = False, 1  # in training only
         self.embedding = TokenEmbedding(space, settings.width, timed=settings.encoder != "per_code")
         self.encoder = ENCODERS[settings.encoder](settings)
         self.fusion = (
@@ -88,7 +88,7 @@ class Network(nn.Module):
 
     def _encode(self, batch: Batch) -> Tensor:
         batch = batch.to(self.device)
-        with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16 and self.training):
+        with torch.autocast(self.device.type, torch.bfloat16, self.low_precision and self.training):
             if isinstance(self.encoder, PerCodeEncoder):
                 record = self.encoder.from_sum(self.embedding.summed(batch.tokens))
             else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, cast
 
 import torch
 from torch import Tensor, distributed
@@ -35,7 +36,9 @@ def total(x: Tensor) -> Tensor:
     # The autograd-aware all_reduce in torch.distributed.nn is deprecated in favour of this one.
     from torch.distributed._functional_collectives import all_reduce
 
-    return all_reduce(x.contiguous(), "sum", distributed.group.WORLD) + 0  # adding waits for it
+    return (
+        all_reduce(x.contiguous(), "sum", cast(Any, distributed.group.WORLD)) + 0
+    )  # adding waits for it
 
 
 def mean_over_rows(x: Tensor) -> Tensor:

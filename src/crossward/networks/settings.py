@@ -24,7 +24,7 @@ class NetworkSettings(Settings):
     width: int = Field(64, ge=4, le=4096)
     layers: int = Field(1, ge=1, le=64)
     heads: int = Field(4, ge=1, le=64)
-    embedding: int = Field(32, ge=4, le=1024)
+    embedding: int = Field(8, ge=4, le=1024)
     windows: int = Field(1, ge=1, le=96)
     max_tokens: int = Field(4096, ge=16, le=65536)
     dropout: float = Field(0.1, ge=0, lt=1)

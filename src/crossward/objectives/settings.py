@@ -10,17 +10,17 @@ from crossward.settings import Settings
 class ObjectiveSettings(Settings):
     """L_sup + gamma * R_inv - lambda * L_env."""
 
-    lambda_: float = Field(0.3, ge=0, alias="lambda")
+    lambda_: float = Field(0.1, ge=0, alias="lambda")
     gamma: float = Field(0.01, ge=0)
     adversary: Literal["best_response", "alternating", "reversal"] = "best_response"
     conditional: bool = True
     risk_penalty: Literal["optimal_weights", "gradients"] = "optimal_weights"
-    ridge: float = Field(0.05, gt=0)
+    ridge: float = Field(0.01, gt=0)
     balance_classes: bool = True
     intercepts: bool = True
     reduction: Literal["mean", "sum"] = "mean"
     environment_weights: Literal["pooled", "equal"] = "pooled"
-    randomisation: float = Field(8.0, ge=0, le=100)  # of whether and how often a code is measured
+    randomisation: float = Field(6.0, ge=0, le=100)  # of whether and how often a code is measured
     value_randomisation: float = Field(0.0, ge=0, le=100)
     device_randomisation: float = Field(1.0, ge=0, le=10)
 

@@ -21,7 +21,7 @@ def forest(results: Results) -> Figure | None:
     scores, sites = results["scores"], results["cohort"]["sites"]
     counted = next(iter(scores.values()))[split]["sites"]
     shown = _largest(counted, results, MOST_PANELS)
-    rows = [(_site_label(name, sites[name]), name) for name in shown]
+    rows: list[tuple[str, str | None]] = [(_site_label(name, sites[name]), name) for name in shown]
     if len(rows) > 1:
         rows.append(("Mean over sites", None))
     figure = Figure((WIDTH, 1.3 + len(rows) * (0.3 + 0.15 * len(scores))), layout="constrained")

@@ -85,7 +85,7 @@ def stress_verdict(found: dict[str, Any], trained_at: list[str]) -> dict[str, An
         )
         if trained_at:
             cautions.append(
-                f"The model was trained at {quoted(trained_at)}. On patients that it trained "
+                f"The model was trained at a site called {quoted(trained_at)}. On patients that it trained "
                 "on, its scores are too high."
             )
     else:

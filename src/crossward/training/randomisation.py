@@ -11,7 +11,7 @@ from crossward.networks.batch import Tokens
 from crossward.training.dropping import row_code_pairs
 
 # Only what is beyond this many times the heterogeneity that chance would give counts.
-CAUTION = 2.0
+CAUTION = 3.0
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,8 @@ def read(data: FrameData) -> Tables:
     recordings = data.recordings or [
         RecordingFile(file=n) for n in data.frames.keys() & {"recordings"}
     ]
-    found = Tables(frame("stays"), "the stays frame", rows=rows, events=(tables := {}))
+    tables: dict[str, list[pl.DataFrame]] = {}
+    found = Tables(frame("stays"), "the stays frame", rows=rows, events=tables)
     for entry in events:
         where, table = f"the {entry.file} frame", frame(entry.file)
         where += " again" * sum(name.startswith(where) for name in tables)

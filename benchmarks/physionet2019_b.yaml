@@ -1,0 +1,11 @@
+# Hospital B of physionet2019.yaml alone, for the tutorial in docs/new-site.md.
+name: hospital B
+data:
+  format: physionet2019
+  path: data/physionet2019/training_setB
+  static: [Age, Gender, HospAdmTime]
+task: {kind: deterioration, events: [sepsis_onset], predict_at: 12h, horizon: 48h, gap: 6h}
+include:
+  recorded by hour 12: first_hour <= 12
+hold_out: none
+environment: unit
