@@ -24,6 +24,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def figures(request, monkeypatch):
+    """Drawing takes most of a small run's time, so only shared fixtures and marked tests do it."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("crossward.report.page.svg", lambda draw, results: None)
+
+
 @pytest.fixture(scope="session")
 def simulated(tmp_path_factory):
     """The study file of three small simulated hospitals, with short training. Do not change it."""

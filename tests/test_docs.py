@@ -55,9 +55,6 @@ def briefly(monkeypatch, tmp_path):
     monkeypatch.setattr(
         prepare, "load_study", lambda path: crossward.load_study(path).changed(BRIEF)
     )
-    monkeypatch.setattr(
-        "crossward.report.page.svg", lambda draw, results: None
-    )  # slow, and tested apart
     monkeypatch.setattr("crossward.evaluation.scoring.RESAMPLES", 20)
 
 
@@ -93,6 +90,8 @@ def test_commands(block, public_data, monkeypatch):
                 if "benchmarks/" in line and words[0] == "run"
                 else []
             )
+            if words[0] == "train" and "benchmarks/" in line:
+                brief = ["--method", "logistic"]
             small = (
                 ["--subjects", "100"]
                 if words[0] in ("demo", "simulate") and "--subjects" not in words

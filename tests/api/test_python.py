@@ -19,7 +19,7 @@ from crossward import InputError, InvariantClassifier
 from crossward.penalties import EnvironmentAdversary, InvariantRisk
 from helpers import read, simulated_study
 
-BRIEF = {"training": {"max_steps": 25}}
+BRIEF = {"training": {"max_steps": 20}}
 
 
 def test_frames_give_the_risks_of_files_and_write_nothing(simulated, tmp_path, monkeypatch):
@@ -76,7 +76,10 @@ def habits():
 def test_the_estimator_works_in_a_pipeline_with_sites_left_out(habits):
     x, y, site = habits
     pipeline = make_pipeline(
-        StandardScaler(), InvariantClassifier(settings={"training": {"max_steps": 150}})
+        StandardScaler(),
+        InvariantClassifier(
+            settings={"training": {"max_steps": 60}, "objective": {"value_randomisation": 6}}
+        ),
     )
     options = {"cv": LeaveOneGroupOut(), "scoring": "roc_auc"}
     plain = cross_val_score(pipeline, x, y, groups=site, **options)

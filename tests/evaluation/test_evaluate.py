@@ -115,6 +115,7 @@ def test_tables_that_would_mislead_are_refused(vendor):
         crossward.evaluate(rows, thresholds=[20])
 
 
+@pytest.mark.draws
 def test_unknown_labels_are_counted_and_tiny_sites_are_hidden(vendor):
     number = pl.int_range(pl.len())
     rows = vendor.head(900).with_columns(

@@ -175,6 +175,7 @@ def run_table(folder, stays, **keys):
     return crossward.run(study, folder / "out")
 
 
+@pytest.mark.draws
 def test_sites_with_no_outcomes_or_a_handful_are_marked(tmp_path):
     stays = table_of({"a": 300, "b": 300, "none": 30, "few": 31})
     stays = stays.with_columns(
@@ -189,6 +190,7 @@ def test_sites_with_no_outcomes_or_a_handful_are_marked(tmp_path):
     assert "too few outcomes: 'few', 'none'" in (" ".join(results["verdict"]["cautions"]))
 
 
+@pytest.mark.draws
 def test_hundreds_of_sites_are_grouped_into_folds(tmp_path):
     stays = table_of({f"h{number}": 8 for number in range(200)})
     with pytest.raises(InputError, match="folds: 5"):
@@ -200,6 +202,7 @@ def test_hundreds_of_sites_are_grouped_into_folds(tmp_path):
     assert all(fit["acted"]["invariant_risk"] > 0.9 for fit in results["fits"])
 
 
+@pytest.mark.draws
 def test_one_hospital_gives_internal_validation_and_says_so(tmp_path):
     stays = table_of({"only": 600})
     with pytest.raises(InputError, match="hold_out: none"):
@@ -237,6 +240,7 @@ def test_a_calendar_hold_out_trains_on_the_past_only(simulated, tmp_path):
     assert results["scores"]["logistic"]["external"]["sites"] == ["2020", "2021", "2022"]
 
 
+@pytest.mark.draws
 def test_a_few_test_subjects_give_a_wide_interval(tmp_path):
     results = run_table(tmp_path, table_of({"only": 120}), hold_out="none", methods=["logistic"])
     auroc = results["scores"]["logistic"]["internal"]["auroc"]

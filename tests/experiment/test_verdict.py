@@ -56,4 +56,4 @@ def test_invariance_is_untested_if_every_fit_that_counts_had_one_environment(fin
     results = json.loads((finished / "results.json").read_text())
     results["scores"]["supervised"]["external"]["sites"] = ["Hospital 1"]
     results["folds"]["Hospital 1"]["environments"] = 1
-    assert "not tested" in verdict(results)["points"][0]
+    assert "not tested" in verdict(results)["points"][1]

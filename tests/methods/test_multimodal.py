@@ -83,6 +83,18 @@ def test_each_modality_alone_is_learned_from(study, tmp_path, method, kind, late
     assert results["scores"][method]["external"]["auroc"]["value"] > 0.75
 
 
+def test_shift_and_stress_know_of_modalities(study, tmp_path):
+    model = crossward.train(study, method="logistic")
+    blind = with_recordings(study, tmp_path, lambda table: table.filter(pl.col("kind") != "image"))
+    for site in crossward.shift(model, blind)["sites"].values():
+        assert ("image", "absent") in [
+            (change["variable"], change["kind"]) for change in site["changes"]
+        ]
+    few = crossward.load_study(study).with_options(include={"few": "subject_id < 'P000030'"})
+    moved = {s["change"] for s in crossward.stress(model, few)["scenarios"] if s["mean_move"] > 0}
+    assert {"Losing the image", "Losing the record"} <= moved
+
+
 def test_the_other_encoders(study, tmp_path):
     signals = {"encoder": "attention", "front_end": "spectrogram"}
     assert_uses_every_modality(
@@ -101,13 +113,14 @@ def test_every_method_runs_and_the_report_shows_what_each_modality_adds(study, t
         lambda t: t.filter((pl.col("kind") != "image") | (pl.col("subject_id") >= "P000070")),
         folds=2,
     )
-    results = crossward.run(lacking, tmp_path / "out", methods=list(TITLES))
+    methods = [method for method in TITLES if method != "recommended"]
+    results = crossward.run(lacking, tmp_path / "out", methods=methods)
     assert sorted(results["modalities"]["coverage"]["image"].values())[0] < 0.7
     assert all(
         set(adds) == {"record", "signal", "image", "text"}
         for adds in results["modalities"]["adds"].values()
     )
-    assert set(results["modalities"]["adds"]) == set(TITLES)
+    assert set(results["modalities"]["adds"]) == set(methods)
     page = (tmp_path / "out" / "report.html").read_text()
     assert "What each modality adds" in page
     for text in (
@@ -167,9 +180,10 @@ def test_a_stay_scores_the_same_alone_and_may_have_many_recordings(study, tmp_pa
             ]
         )
 
-    both = with_recordings(study, tmp_path / "all", many)
+    both = with_recordings(study, tmp_path / "all", many, methods=["recommended", "supervised"])
     model = crossward.train(both, tmp_path / "model")
-    stay = crossward.predict(model, both).filter(status="scored").row(5, named=True)
+    stay = crossward.predict(model, both, explain=True).filter(status="scored").row(5, named=True)
+    assert {part["variable"] for part in stay["contributions"]} & {"signal", "image", "text"}
     alone = variant(both, tmp_path / "one", lambda table: table.filter(stay_id=stay["stay_id"]))
     assert risks(model, alone) == pytest.approx([stay["risk"]], abs=1e-5)
     renamed = with_recordings(

@@ -42,12 +42,8 @@ def read_site(model: Model, study: Study, *, outcomes: bool, sample: bool = Fals
             f"The model predicts {model.about['outcome']}, and this study's outcome is "
             f"{task.outcome}. They are taken to be the same."
         )
-    # A model with no time of its own is given those of the study's labels.
-    task = task or (
-        study.task
-        if study.task and study.task.kind == "labels" and not model.timing.predict_at
-        else None
-    )
+    if study.task and study.task.kind == "labels" and not model.timing.predict_at:
+        task = study.task  # a model with no time of its own is given those of the labels
     parts = []
     for number, data in enumerate(sources := separate_sources(study.data)):
         reach = reach_of(model.timing, task.events if task else ())

@@ -68,17 +68,15 @@ def train(
         if store:
             take_in_turn(steps, steps.needed(step.method, None)[:-1])
         with Progress([step.kind], {step.kind: 1.0}).step(step.kind, step.label) as update:
-            shared = scratch and processes > 1
-            fitted = (
-                together.lead(steps, step, scratch, update)
-                if scratch and shared
-                else steps.fit(step, update)[0]
-            )
+            if scratch and processes > 1:
+                fitted = together.lead(steps, step, scratch, update)
+            else:
+                fitted = steps.fit(step, update)[0]
         model = model_of(fitted, prepared)
         if out is not None and work:
             model.save(out)
             shutil.rmtree(work / "fits", ignore_errors=True)
-        if shared:
+        if processes > 1:
             together.wait()
     return model
 

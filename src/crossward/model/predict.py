@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from crossward.audit.coverage import ENOUGH
 from crossward.cohort.examples import Examples
 from crossward.errors import InputError
 from crossward.model.explain import main_contributions
@@ -14,8 +13,8 @@ from crossward.model.saved import Model
 from crossward.sources.records import Records
 
 COLUMNS = ("subject_id", "stay_id", "site", "prediction_time", "status", "risk")
-CHECKED_ROWS = 10_000
 OPTIONAL = ("embedding", "contributions")
+CHECKED_ROWS, FEWEST_CHECKED = 10_000, 200  # in all, and at a site
 
 
 def predict_records(
@@ -30,15 +29,13 @@ def predict_records(
     records = usable_by(model, records)
     points = points_to_score(model, records, as_of).with_row_index("point")
     found, checked, scored = [], [], points.filter(status="scored")
-    drawn = scored.filter(
-        pl.col("point").hash().rank().over("site")
-        <= max(ENOUGH * 10, CHECKED_ROWS // max(1, scored["site"].n_unique()))
-    )["point"]
+    a_site = max(FEWEST_CHECKED, CHECKED_ROWS // max(1, scored["site"].n_unique()))
+    scored = scored.with_columns(drawn=pl.col("point").hash().rank().over("site") <= a_site)
     for own, part in records.parts(scored):
         examples = examples_at(model, part, own)
         if records.overflow:
             # The checks need a site as a whole, so they get some rows of each part, once all are in.
-            checked.append(examples.filter(pl.lit(own["point"].is_in(drawn.implode()))))
+            checked.append(examples.filter(pl.col("drawn")))
         else:
             guard(model, examples, accept)
         if len(examples) or not scored.height:
