@@ -61,8 +61,9 @@ def _next_site(name: str, summary: dict[str, Any]) -> str:
         return (
             "What to expect at the next site cannot be said from fewer than three. Test it there."
         )
+    highest = f"{high:.2f}" if (high := ratio["next"]["high"]) and high < 100 else "over 100"
     return (
         f"At the next site, expect {name} to have an AUROC of about {auroc['value']:.2f} (95% "
         f"prediction interval {auroc['next']['low']:.2f} to {auroc['next']['high']:.2f}), and "
-        f"observed/expected from {ratio['next']['low']:.2f} to {min(ratio['next']['high'] or 99, 99):.3g}."
+        f"observed/expected from {ratio['next']['low']:.2f} to {highest}."
     )

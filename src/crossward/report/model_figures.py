@@ -15,6 +15,7 @@ CAUSES = {"practice": COLOURS[4], "case mix": COLOURS[0], "practice or case mix"
 def drivers(results: Results) -> Figure | None:
     if not (top := results["model"]["explanation"][:MOST_BARS]):
         return None
+    top = sorted(top, key=lambda row: -row["values"] - row["measuring"])
     figure = Figure((WIDTH, 1.1 + 0.27 * len(top)), layout="constrained")
     axes = figure.subplots()
     values, measuring = ([row[key] for row in top] for key in ("values", "measuring"))
