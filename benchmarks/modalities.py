@@ -53,6 +53,7 @@ def peak_memory(folder: Path, subjects: int) -> int:
     study = study_with(folder, "signal", "image")
     study.write_text(study.read_text() + "images: {size: 160}\ntraining: {max_steps: 30}\n")
     words = [sys.executable, "-m", "crossward", "train", study, "--out", folder / "model"]
+    words += ["--method", "practice_invariant"]
     process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:

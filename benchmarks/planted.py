@@ -16,7 +16,7 @@ STATIC = ["age", "gender", "height", "weight"]
 
 
 def real_patients(study: str) -> tuple[pl.DataFrame, pl.DataFrame]:
-    examples = prepare(crossward.load_study(study), None).cohort.examples
+    examples = prepare(crossward.load_study(study)).cohort.examples
     inputs = examples.inputs.rename({"row": "subject_id"})
     static = inputs.filter(pl.col("hours").is_null()).with_columns(
         pl.col("code").str.strip_prefix("stay.")
@@ -35,7 +35,7 @@ def real_patients(study: str) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 def external_aurocs(study: crossward.Study) -> dict[str, float]:
     """The fits and the mean over sites that `run` makes, without its report and final model."""
-    examples = prepare(study, None).cohort.examples
+    examples = prepare(study).cohort.examples
     steps, aurocs = Steps(examples, study, None, calendar=False), []
     for site in examples.rows["site"].unique().sort():
         unseen = examples.filter(pl.col("site") == site)

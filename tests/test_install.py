@@ -18,6 +18,9 @@ def refuse(event, arguments):
 
 sys.addaudithook(refuse)
 import crossward.cli.main
+import crossward.simulation.write
+
+crossward.simulation.write.STUDY += "training: {{max_steps: 3}}\\ntrees: {{max_trees: 5}}\\n"
 
 assert crossward.__file__.startswith(sys.argv.pop(1))
 crossward.cli.main.main()

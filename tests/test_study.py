@@ -18,7 +18,13 @@ def test_defaults_paths_and_text_as_written(tmp_path):
     assert (study.name, study.hold_out, study.data[0].path) == ("s", "none", tmp_path / "x")
     assert study.data[0].missing == {"*": ("NO", "007")}
     assert (study.task.horizon, study.task.predict_at) == (timedelta(days=30), "discharge")
-    assert study.methods == ("practice_invariant", "supervised", "boosted_trees", "logistic")
+    assert study.methods == (
+        "recommended",
+        "practice_invariant",
+        "supervised",
+        "boosted_trees",
+        "logistic",
+    )
     assert Study.model_validate(study.model_dump(mode="json")) == study
 
 

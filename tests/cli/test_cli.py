@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 
 from helpers import command, predictions, variant
@@ -34,16 +35,20 @@ def test_bad_input_gets_one_message_and_status_two(simulated, tmp_path, argument
 
 
 def test_a_killed_run_resumes_to_the_same_predictions(simulated, finished, tmp_path):
-    words = [sys.executable, "-m", "crossward", "run", simulated, "--out", tmp_path]
+    methods = ["boosted_trees", "logistic"]
+    run = ["run", simulated, "--out", tmp_path, "--methods", ",".join(methods)]
+    words = [sys.executable, "-m", "crossward", *run]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
-        line = next(line for line in process.stderr if line.startswith("[6/"))
+        line = next(line for line in process.stderr if line.startswith("[4/"))
         process.send_signal(signal.SIGKILL)
     assert line.endswith(" left\n")
     assert not (tmp_path / "report.html").exists()
-    done = command("run", simulated, "--out", tmp_path)
+    done = command(*run)
     assert "Resuming" in done.stderr
     assert "At unseen sites" in done.stdout
-    assert predictions(tmp_path).equals(predictions(finished))
+    assert predictions(tmp_path).equals(
+        predictions(finished).filter(pl.col("method").is_in(methods))
+    )
 
 
 def test_a_loss_that_turns_non_finite_names_its_step(simulated, tmp_path):

@@ -84,15 +84,16 @@ def test_each_modality_alone_is_learned_from(study, tmp_path, method, kind, late
 
 
 def test_shift_and_stress_know_of_modalities(study, tmp_path):
+    study = with_recordings(study, tmp_path / "notes", lambda table: table.filter(kind="text"))
     model = crossward.train(study, method="logistic")
-    blind = with_recordings(study, tmp_path, lambda table: table.filter(pl.col("kind") != "image"))
+    blind = variant(study, tmp_path / "blind", data={"recordings": []})
     for site in crossward.shift(model, blind)["sites"].values():
-        assert ("image", "absent") in [
+        assert ("text", "absent") in [
             (change["variable"], change["kind"]) for change in site["changes"]
         ]
     few = crossward.load_study(study).with_options(include={"few": "subject_id < 'P000030'"})
     moved = {s["change"] for s in crossward.stress(model, few)["scenarios"] if s["mean_move"] > 0}
-    assert {"Losing the image", "Losing the record"} <= moved
+    assert {"Losing the text", "Losing the record"} <= moved
 
 
 def test_the_other_encoders(study, tmp_path):
@@ -153,13 +154,13 @@ def test_nothing_from_after_the_prediction_time_and_no_file_name_moves_a_risk(st
         )
         return predictions(tmp_path / name / "out")
 
-    with_recordings(study, tmp_path / "plain", lambda _: table)
+    with_recordings(study, tmp_path / "plain", lambda _: table, hold_out="none")
     renamed = (
         pl.concat([table, late])
         .with_columns(pl.col("path").str.replace("recordings/", "other/"))
         .reverse()
     )
-    with_recordings(study, tmp_path / "late", lambda _: renamed)
+    with_recordings(study, tmp_path / "late", lambda _: renamed, hold_out="none")
     (tmp_path / "late" / "recordings").rename(tmp_path / "late" / "other")
     for path in renamed.filter(kind="signal", died=1)["path"].unique():
         np.save(
@@ -183,7 +184,10 @@ def test_a_stay_scores_the_same_alone_and_may_have_many_recordings(study, tmp_pa
     both = with_recordings(study, tmp_path / "all", many, methods=["recommended", "supervised"])
     model = crossward.train(both, tmp_path / "model")
     stay = crossward.predict(model, both, explain=True).filter(status="scored").row(5, named=True)
-    assert {part["variable"] for part in stay["contributions"]} & {"signal", "image", "text"}
+    assert len(stay["contributions"]) == 5
+    assert {"signal", "image", "text"} <= set(
+        model.explain().filter(pl.col("values") > 0)["variable"]
+    )
     alone = variant(both, tmp_path / "one", lambda table: table.filter(stay_id=stay["stay_id"]))
     assert risks(model, alone) == pytest.approx([stay["risk"]], abs=1e-5)
     renamed = with_recordings(

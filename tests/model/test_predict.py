@@ -42,7 +42,7 @@ def test_a_model_loaded_in_a_new_process_gives_one_stay_the_same_risk(simulated,
     (found,) = pl.read_csv(tmp_path / "risk.csv").to_dicts()
     assert done.returncode == 0
     assert found["risk"] == pytest.approx(stay["risk"], abs=1e-5)
-    assert len(json.loads(found["embedding"])) == 32
+    assert len(json.loads(found["embedding"])) == 8
 
 
 def test_every_stay_gets_a_row_and_a_status(model, tmp_path):

@@ -36,7 +36,7 @@ def as_study(study: StudyLike) -> Study:
     return study if isinstance(study, Study) else load_study(study)
 
 
-def prepare(study: Study, room: Room | None) -> Prepared:
+def prepare(study: Study, room: Room | None = None) -> Prepared:
     """With no `room`, all events are held. Its folder also keeps the recordings once prepared."""
     folder = room.folder if room else None
     task = require_task(study)

@@ -64,7 +64,7 @@ def inner_folds(rows: pl.DataFrame, most: int, *, calendar: bool) -> tuple[str, 
 
     It is training sites, or else environments if there is one site, or else subjects at random.
     """
-    at_random = (pl.col("subject").rank("dense") % most).cast(pl.String)
+    at_random = (pl.col("subject").hash() % most).cast(pl.String)
     groups = [
         ("sites", "fold"),
         ("sites", "site"),

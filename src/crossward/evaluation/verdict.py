@@ -68,7 +68,9 @@ def _amount(estimate: dict[str, Any]) -> str:
         return f"{abs(estimate['value']):.3f} (too few outcomes for an interval)"
     sign = -1 if estimate["value"] < 0 else 1
     low, high = sorted(sign * estimate[end] for end in ("low", "high"))
-    return f"{abs(estimate['value']):.3f} (95% interval {low:z.3f} to {high:z.3f})".replace("-", "−")
+    return f"{abs(estimate['value']):.3f} (95% interval {low:z.3f} to {high:z.3f})".replace(
+        "-", "−"
+    )
 
 
 def _noise(estimate: dict[str, Any]) -> str:

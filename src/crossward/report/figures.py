@@ -57,7 +57,11 @@ def forest(results: Results) -> Figure | None:
             [], [], linestyle="", markerfacecolor="white", label="Hollow: site in training", **key
         ),
     ]
-    method_legend(figure, scores, fills if split == "external" else [])
+    method_legend(
+        figure,
+        scores,
+        fills if split == "external" and next(iter(scores.values()))["internal"] else [],
+    )
     return figure
 
 
