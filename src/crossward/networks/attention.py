@@ -1,5 +1,7 @@
 """Self-attention, and running it over rows of different lengths."""
 
+import bisect
+import operator
 from collections.abc import Callable
 
 import torch
@@ -8,6 +10,7 @@ from torch.nn import functional
 
 # A CPU wants a group that stays in its cache, and a GPU one that keeps it busy.
 GROUP_TOKENS, GPU_GROUP_TOKENS = 4096, 65_536
+ALIKE = 0.9  # of the longest row in a group
 
 
 class Block(nn.Module):
@@ -60,7 +63,11 @@ def by_row(
     longest, done, indices = sizes.tolist(), 0, []
     while done < len(longest):
         position = torch.arange(longest[done] + 1, device=x.device)
-        rows = order[done : (done := done + max(1, most // len(position)))]
+        # On a CPU a group also ends where rows get much shorter, unless that would leave it tiny.
+        alike = bisect.bisect_right(longest, -ALIKE * longest[done], key=operator.neg) - done
+        fewest = (most // 16 if x.device.type == "cpu" else most) // len(position)
+        size = max(1, min(most // len(position), max(alike, fewest)))
+        rows = order[done : (done := done + size)]
         real = position <= lengths[rows].unsqueeze(1)
         indices.append(((starts[rows].unsqueeze(1) + position) * (real & (position > 0)), real))
     # One gather for all groups, since each gather's gradient is as large as all the tokens.
