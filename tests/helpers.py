@@ -19,6 +19,7 @@ QUICK = {
     "training": {"max_steps": 30, "batch_size": 128, "check_every": 10},
     "pretraining": {"steps": 10},
     "trees": {"max_trees": 60},
+    "ensemble": {"members": 1},
 }
 
 

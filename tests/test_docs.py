@@ -25,7 +25,13 @@ from crossward.objectives.outputs import Outputs
 from helpers import ROOT, cohort_of, variant
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BRIEF = {"training.max_steps": 2, "pretraining.steps": 1, "trees.max_trees": 3, "logistic.ridge": 1}
+BRIEF = {
+    "training.max_steps": 2,
+    "pretraining.steps": 1,
+    "trees.max_trees": 3,
+    "logistic.ridge": 1,
+    "ensemble.members": 1,
+}
 
 # Each script's arguments at a size that takes seconds.
 SCRIPTS = {

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from crossward.cohort.examples import INPUT_SCHEMA, STATIC_PREFIX, Examples
 from crossward.cohort.splits import split_subjects
 from crossward.errors import InputError
-from crossward.methods.fitted import fit_method
+from crossward.methods.fitting import fit_method
 from crossward.methods.neural import NeuralPredictor
 from crossward.methods.settings import MethodSettings
 from crossward.study import validated
@@ -86,11 +86,10 @@ class InvariantClassifier(ClassifierMixin, BaseEstimator):
             self.fitted_, _ = fit_method(self.method, _examples(x, rows), self._settings(), seed)
         except InputError as error:
             raise ValueError(str(error)) from None
-        for _, member in getattr(self.fitted_.predictor, "members", [(1, self.fitted_)]):
+        for member in self.fitted_.members:
             if isinstance(member.predictor, NeuralPredictor):
-                member.predictor.network.place(
-                    "cpu"
-                ).double()  # scikit-learn expects no trace of the batch
+                # scikit-learn expects no trace of the batch.
+                member.predictor.network.place("cpu").double()
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:

@@ -10,6 +10,13 @@ log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 15
 
+OnProgress = Callable[[float], None]  # is told the share of some work that is done
+
+
+def part_of(whole: OnProgress, number: int, parts: int) -> OnProgress:
+    """For one of several equal parts of that work, counted from 0."""
+    return lambda share: whole((number + share) / parts)
+
 
 class Progress:
     """Each kind of step starts with a guessed cost, which its measured time then replaces."""
@@ -20,7 +27,7 @@ class Progress:
         self._seconds: dict[str, list[float]] = {}
 
     @contextmanager
-    def step(self, kind: str, label: str) -> Iterator[Callable[[float], None]]:
+    def step(self, kind: str, label: str) -> Iterator[OnProgress]:
         """Yields a function to call with the share of the step's limit that is done."""
         heading = f"[{self._total - self._pending.total() + 1}/{self._total}] {label}"
         log.info(f"{heading}: {self._time_left(kind, 0.0, 0.0)}")

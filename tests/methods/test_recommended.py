@@ -7,8 +7,8 @@ from scipy.special import expit
 
 import crossward
 from crossward.cohort.folds import inner_folds
-from crossward.methods import fitted
 from crossward.methods.choice import choose, unseen_calibration
+from crossward.methods.fitting import MemberFit
 from helpers import QUICK, predictions
 
 
@@ -77,19 +77,14 @@ def table(sites, n=150):
 
 @pytest.mark.parametrize(("sites", "expected"), [(4, 4 + 6 + 4), (6, 6 + 6 * 3 + 4)])
 def test_inner_fits_are_shared_and_capped(tmp_path, monkeypatch, sites, expected):
-    made, fit_method = [], fitted.fit_method
-
-    def counted(name, examples, *rest):
-        made.append((name, set(examples.rows["site"])))
-        return fit_method(name, examples, *rest)
-
-    monkeypatch.setattr(fitted, "fit_method", counted)
+    made, make = [], MemberFit.make
+    monkeypatch.setattr(MemberFit, "make", lambda fit: made.append(fit.name) or make(fit))
     methods = ["logistic", "boosted_trees", "recommended"]
     study = crossward.study_from_frames(
         table(sites), data={"static": "x"}, task={"label": "y"}, methods=methods, **QUICK
     )
     results = crossward.run(study, tmp_path)
-    assert 0.7 * expected <= sum(name == "boosted_trees" for name, _ in made) <= expected
+    assert 0.7 * expected <= made.count("boosted_trees") <= expected
     assert "boosted_trees" in results["model"]["choice"]["chosen"]
     assert "Use the saved model" in results["verdict"]["points"][0]
 

@@ -77,7 +77,9 @@ def test_the_random_effects_summary_agrees_with_statsmodels():
 def test_heterogeneity_agrees_with_statsmodels():
     random = np.random.default_rng(0)
     x = random.normal(random.normal(size=(4, 2, 1)), 1, (4, 2, 50))
-    _, link, sd = differences(np.full((1, 4, 2), 50), x.sum(2)[None], (x**2).sum(2)[None])
+    _, link, sd = differences(
+        x.ravel(), np.arange(400), np.zeros(400), 1, np.arange(400) // 50, absent_is_zero=False
+    )
     theirs = combine_effects(
         np.diff(x.mean(2))[:, 0], np.full(4, 2 * sd[0] ** 2 / 50), method_re="dl"
     )

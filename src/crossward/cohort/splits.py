@@ -11,6 +11,7 @@ from crossward.errors import InputError
 _CYCLE = np.array(
     [{1: "validation", 4: "test"}.get(n % 7, "training") for n in range(20)], dtype=object
 )
+SLICES = 5  # a fifth of the training rows is about as many as the validation rows
 
 
 def split_subjects(rows: pl.DataFrame, seed: int) -> pl.Series:
@@ -19,20 +20,36 @@ def split_subjects(rows: pl.DataFrame, seed: int) -> pl.Series:
     A site's split depends on its own rows only, so no other site's labels can move it. Subjects
     with no known outcome are for training.
     """
-    subjects = (
-        rows.group_by("subject")
-        .agg(pl.col("site").min(), pl.col("label").max())
-        .drop_nulls("label")
-        .sort("subject")
-    )
     dealt = []
-    for (site,), members in subjects.group_by("site"):
+    for (site,), members in _labelled_subjects(rows).group_by("site"):
         random = np.random.default_rng([seed, zlib.crc32(site.encode())])
         members = members[random.permutation(members.height)].sort("label", maintain_order=True)
         places = (random.integers(len(_CYCLE)) + np.arange(members.height)) % len(_CYCLE)
         dealt.append(members.select("subject", part=pl.Series(_CYCLE[places], dtype=pl.String)))
     parts = rows.join(pl.concat(dealt), on="subject", how="left", maintain_order="left")
     return parts["part"].fill_null("training")
+
+
+def rotated(rows: pl.DataFrame, number: int) -> pl.DataFrame:
+    """The parts for that member of an ensemble. Member 0 has them as they are.
+
+    For each other, its own slice of the training subjects changes places with the validation rows.
+    """
+    if number == 0:
+        return rows
+    subjects = _labelled_subjects(rows.filter(part="training"))
+    subjects = subjects[np.random.default_rng(0).permutation(subjects.height)]
+    own = subjects.sort("label", "site", maintain_order=True)["subject"][number - 1 :: SLICES]
+    return rows.with_columns(
+        part=pl.when(pl.col("subject").is_in(own.implode()))
+        .then(pl.lit("validation"))
+        .otherwise(pl.col("part").replace("validation", "training"))
+    )
+
+
+def _labelled_subjects(rows: pl.DataFrame) -> pl.DataFrame:
+    subjects = rows.group_by("subject").agg(pl.col("site").min(), pl.col("label").max())
+    return subjects.drop_nulls("label").sort("subject")
 
 
 def rarer_class(rows: pl.DataFrame) -> int:

@@ -11,6 +11,7 @@ from crossward.cohort.examples import LABELLED, RECORD, Examples
 from crossward.cohort.folds import Fold
 from crossward.features.environments import merge_environments
 from crossward.methods.fitted import Fitted
+from crossward.methods.registry import get_method
 from crossward.metrics.density import density, principal_plane
 from crossward.metrics.probes import probe
 
@@ -51,7 +52,7 @@ def run_fit(
     fold, unseen = view.fold, view.untrained
     risk, h = fitted.predict(unseen)
     rows = unseen.rows.with_columns(tested=scored_rows(fold), external=fold.external)
-    if h is not None and "choice" not in notes:  # a blend's embedding is that of a member
+    if h is not None and not get_method(fitted.method).blends:
         training = view.visible.rows.filter(LABELLED, part="training")
         merged = merge_environments(training, batch_size)
         environment = rows["environment"].replace_strict(merged, default=-1).to_numpy()

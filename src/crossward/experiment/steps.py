@@ -12,10 +12,12 @@ from crossward.experiment.fits import FoldView, run_fit
 from crossward.experiment.settings import ExperimentSettings
 from crossward.experiment.tuning import tune
 from crossward.methods.contract import Context
-from crossward.methods.fitted import Fitted, Progress, depends_on, fit_once
+from crossward.methods.fitted import Fitted
+from crossward.methods.fitting import depends_on, fit_once
 from crossward.methods.registry import RECOMMENDED, candidates
 from crossward.methods.settings import MethodSettings
 from crossward.methods.store import Store
+from crossward.progress import OnProgress
 
 
 class Step(NamedTuple):
@@ -71,15 +73,17 @@ class Steps:
 
     def path(self, step: Step) -> Path:
         assert self.store
-        context = Context(
-            calendar=self.calendar, among={name: {} for name in self._among(step.method)}
-        )
-        study = self.settings.model_dump(mode="json", include={"tuning", "seed", "hold_out"})
+        shared: Any = {"tuning": True, "seed": True, "hold_out": True, "ensemble": True}
+        shared["network"] = {"encoder"}  # the ensemble's default size follows it
         return self.store.path(
-            step=step, study=study, **depends_on(step.method, self.settings, context)
+            step=step,
+            study=self.settings.model_dump(mode="json", include=shared),
+            settings=depends_on(step.method, self.settings),
+            among=self._among(step.method),
+            calendar=self.calendar,
         )
 
-    def take(self, step: Step, progress: Progress = lambda share: None) -> dict[str, Any]:
+    def take(self, step: Step, progress: OnProgress = lambda share: None) -> dict[str, Any]:
         """The step's result, from the store if it is there."""
         if self.store is None:
             return self._work(step, progress)
@@ -111,7 +115,7 @@ class Steps:
         )
 
     def fit(
-        self, step: Step, progress: Progress = lambda share: None
+        self, step: Step, progress: OnProgress = lambda share: None
     ) -> tuple[Fitted, dict[str, Any]]:
         visible, settings, context = self.arguments(step)
         return fit_once(step.method, visible, settings, step.seed, progress, context)
@@ -135,7 +139,7 @@ class Steps:
     def _among(self, method: str) -> list[str]:
         return candidates(self.settings.methods) if method == RECOMMENDED else []
 
-    def _work(self, step: Step, progress: Progress) -> dict[str, Any]:
+    def _work(self, step: Step, progress: OnProgress) -> dict[str, Any]:
         view = self.view(step.held_out)
         if step.tunes and (tuning := self.settings.tuning):
             context = Context(self.store, self.calendar)

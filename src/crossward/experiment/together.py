@@ -11,8 +11,10 @@ from crossward.cohort.shards import save_examples
 from crossward.errors import InputError
 from crossward.experiment import workers
 from crossward.experiment.steps import Step, Steps
-from crossward.methods.fitted import Fitted, Progress, fit_method
+from crossward.methods.fitted import Fitted
+from crossward.methods.fitting import fit_method
 from crossward.methods.registry import BASELINES, RECOMMENDED
+from crossward.progress import OnProgress
 
 PATIENCE = timedelta(days=2)  # the others wait while the first reads the data
 PLAN_BYTES = 2**20
@@ -50,7 +52,7 @@ def joined(device: str) -> Iterator[None]:
     torch.distributed.destroy_process_group()
 
 
-def lead(steps: Steps, step: Step, scratch: Path, progress: Progress) -> Fitted:
+def lead(steps: Steps, step: Step, scratch: Path, progress: OnProgress) -> Fitted:
     save_examples(steps.examples, scratch / "examples")
     _broadcast(workers.describe(steps, scratch / "examples"))
     return _fit(steps, step, progress)
@@ -60,7 +62,7 @@ def follow(step: Step) -> Fitted:
     return _fit(workers.open_steps(_broadcast("")), step, lambda share: None)
 
 
-def _fit(steps: Steps, step: Step, progress: Progress) -> Fitted:
+def _fit(steps: Steps, step: Step, progress: OnProgress) -> Fitted:
     from crossward.networks.processes import sharing
 
     examples, settings, context = steps.arguments(step)

@@ -2,7 +2,6 @@
 
 import itertools
 import zlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,11 @@ from crossward.cohort.folds import Fold, inner_folds
 from crossward.errors import InputError, TrainingError
 from crossward.experiment.settings import Tuning
 from crossward.methods.contract import Context
-from crossward.methods.fitted import fit_once
+from crossward.methods.fitting import fit_once
 from crossward.methods.registry import get_method
 from crossward.methods.settings import MethodSettings, SearchSpace
 from crossward.metrics.scores import score
+from crossward.progress import OnProgress
 
 
 def candidates(space: SearchSpace, trials: int, seed: int) -> list[dict[str, Any]]:
@@ -50,7 +50,7 @@ def tune(
     settings: MethodSettings,
     tuning: Tuning,
     seed: int,
-    progress: Callable[[float], None],
+    progress: OnProgress,
     context: Context,
 ) -> dict[str, Any]:
     """Every trial's mean AUROC, and the changes of the best. `examples` has no held-out row."""
@@ -63,7 +63,12 @@ def tune(
         for column, changes in enumerate(tried):
             try:
                 fitted, _ = fit_once(
-                    method, seen, settings.changed(changes), seed, lambda share: None, context
+                    method,
+                    seen,
+                    settings.changed(changes).single(),
+                    seed,
+                    lambda share: None,
+                    context,
                 )
                 aurocs[row, column] = score(unseen.labels, fitted.predict(unseen)[0])["auroc"]
             except TrainingError:

@@ -1,7 +1,7 @@
-"""Several fitted methods as one: the mean of their calibrated log odds."""
+"""Several fits as one: the weighted mean of their calibrated log odds."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +10,32 @@ import polars as pl
 
 from crossward.cohort.examples import Examples
 from crossward.features.fitted import Features
-from crossward.methods.contract import Prediction
-from crossward.methods.fitted import Fitted
+from crossward.methods.contract import Prediction, Predictor
 from crossward.methods.registry import get_method
+from crossward.metrics.recalibration import Line
+
+
+@dataclass(frozen=True)
+class Member:
+    method: str
+    number: int  # its place in its method's ensemble, from 0
+    weight: float
+    calibration: Line
+    predictor: Predictor
 
 
 @dataclass(frozen=True)
 class Blend:
-    """The members share one set of features. One with no weight is there for its embedding."""
+    """The members share one set of features. The embedding is that of the first which has one."""
 
-    members: list[tuple[float, Fitted]]
-    choice: dict[str, Any]  # what was chosen, and on what evidence
+    members: list[Member]
+    choice: dict[str, Any] | None = None  # what `recommended` chose, and on what evidence
 
     def predict(self, examples: Examples) -> Prediction:
         total, embeddings = np.zeros(len(examples)), []
-        for weight, member in self.members:
-            logits, h = member.predictor.predict(examples)
-            intercept, slope = member.calibration
-            total += weight * (intercept + slope * logits.astype(np.float64))
+        for member in self.members:
+            logits, h = member.predictor.predict(examples).calibrated(member.calibration)
+            total += member.weight * logits
             embeddings.append(h)
         return Prediction(total, next((h for h in embeddings if h is not None), None))
 
@@ -35,30 +43,32 @@ class Blend:
         parts = pl.col("value", "measured")
         return pl.concat(
             member.predictor.attribute(examples).with_columns(
-                parts * weight * member.calibration[1]
+                parts * member.weight * member.calibration[1]
             )
-            for weight, member in self.members
-            if weight
+            for member in self.members
+            if member.weight
         )
 
+    def first_members(self) -> "Blend":
+        firsts = [member for member in self.members if member.number == 0]
+        total = sum(member.weight for member in firsts)
+        return Blend([replace(member, weight=member.weight / total) for member in firsts])
+
     def save(self, folder: Path) -> None:
-        members = [
-            {"method": member.method, "weight": weight, "calibration": member.calibration}
-            for weight, member in self.members
-        ]
+        members = [{k: v for k, v in vars(m).items() if k != "predictor"} for m in self.members]
         content = {"members": members, "choice": self.choice}
         (folder / "blend.json").write_text(json.dumps(content, indent=1), encoding="utf-8")
-        for _, member in self.members:
-            (folder / member.method).mkdir()
-            member.predictor.save(folder / member.method)
+        for member in self.members:
+            (own := folder / f"{member.method}_{member.number}").mkdir()
+            member.predictor.save(own)
 
     @classmethod
     def load(cls, folder: Path, features: Features, device: str) -> "Blend":
         content, members = json.loads((folder / "blend.json").read_bytes()), []
         for member in content["members"]:
-            name = member["method"]
-            predictor = get_method(name).load(folder / name, features, device)
+            method, number = member["method"], int(member["number"])
+            predictor = get_method(method).load(folder / f"{method}_{number}", features, device)
             members.append(
-                (member["weight"], Fitted(name, features, predictor, tuple(member["calibration"])))
+                Member(method, number, member["weight"], tuple(member["calibration"]), predictor)
             )
         return cls(members, content["choice"])

@@ -13,6 +13,8 @@ from crossward.cohort.examples import Examples
 from crossward.features.fitted import Features
 from crossward.methods.settings import MethodSettings, SearchSpace
 from crossward.methods.store import Store
+from crossward.metrics.recalibration import Line
+from crossward.progress import OnProgress
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Job:
     validation_environment: np.ndarray  # -1 for one that training does not have
     settings: MethodSettings
     seed: int
-    progress: Callable[[float], None]
+    progress: OnProgress
     context: Context
     notes: dict[str, Any] = field(default_factory=dict)  # what the fit wants in the report
 
@@ -55,6 +57,9 @@ class Job:
 class Prediction(NamedTuple):
     logits: np.ndarray
     embedding: np.ndarray | None = None
+
+    def calibrated(self, line: Line) -> "Prediction":
+        return self._replace(logits=line[0] + line[1] * self.logits.astype(np.float64))
 
 
 class Predictor(Protocol):
@@ -77,4 +82,4 @@ class Method:
     reads: tuple[str, ...]  # the sections of the settings; a change elsewhere keeps its fits
     cost: float = 1.0  # time a row, relative to the trees, for the estimate of time left
     random: bool = True  # if not, the seed matters only for which modalities are dropped
-    calibrated: bool = False  # it calibrates itself, so the validation rows must not
+    blends: bool = False  # it is made of other fits, which are already calibrated and probed

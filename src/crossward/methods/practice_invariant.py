@@ -61,5 +61,5 @@ def _invariant_risk(settings: ObjectiveSettings) -> nn.Module:
 
 
 METHOD = neural_method(
-    objective, search=LAMBDAS | GAMMAS | {"objective.randomisation": (0.0, 3.0, 6.0, 15.0)}
+    objective, search=LAMBDAS | GAMMAS | {"objective.randomisation": (0.0, 4.0, 8.0, 16.0)}
 )

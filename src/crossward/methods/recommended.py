@@ -1,5 +1,6 @@
 """The best of the other methods, or a blend of them, for a site that none has seen."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +12,11 @@ from crossward.errors import InputError, TrainingError
 from crossward.methods.blend import Blend
 from crossward.methods.choice import choose, unseen_calibration
 from crossward.methods.contract import Job, Method
-from crossward.methods.fitted import Fitted, fit_once
+from crossward.methods.fitted import Fitted
+from crossward.methods.fitting import fit_once
 from crossward.methods.registry import BASELINES, candidates
 from crossward.methods.settings import MethodSettings
+from crossward.progress import part_of
 
 
 def fit(job: Job) -> Blend:
@@ -21,46 +24,44 @@ def fit(job: Job) -> Blend:
     left_out, folds = inner_folds(
         job.examples.rows, job.settings.recommended.folds, calendar=job.context.calendar
     )
-    done, fits = 0, len(among) * (len(folds) + 1)
+    turns, fits = itertools.count(), len(among) * (len(folds) + 1)
 
-    def member(method: str, examples: Examples, settings: MethodSettings) -> Fitted:
-        nonlocal done
-        before, done = done, done + 1
-        progress = lambda share: job.progress((before + share) / fits)  # noqa: E731
-        return fit_once(
-            method, examples, settings, job.seed, progress, replace(job.context, among={})
-        )[0]
+    def fit_one(method: str, examples: Examples, settings: MethodSettings) -> Fitted:
+        progress = part_of(job.progress, min(next(turns), fits - 1), fits)
+        context = replace(job.context, among={})
+        return fit_once(method, examples, settings, job.seed, progress, context)[0]
 
-    def whole(method: str) -> Fitted:
-        return member(method, job.examples, job.settings.changed(among[method]))
+    def whole(method: str, *, single: bool) -> Fitted:
+        settings = job.settings.changed(among[method])
+        return fit_one(method, job.examples, settings.single() if single else settings)
 
     parts = []
     for number, fold in enumerate(folds):
         seen, unseen = job.examples.filter(fold.seen), job.examples.filter(fold.external & LABELLED)
         try:
-            fitted = {method: member(method, seen, job.settings) for method in among}
+            fitted = {method: fit_one(method, seen, job.settings.single()) for method in among}
         except TrainingError:
             raise
         except InputError:  # what is left of a small cohort can be too little for any input
             continue
         parts.append(_scored(fitted, unseen, number, len(seen) / len(job.examples)))
     if not parts:
-        left_out, parts = (
-            "validation rows",
-            [_scored({m: whole(m) for m in among}, job.validation, 0, 1.0)],
-        )
+        fitted = {method: whole(method, single=True) for method in among}
+        left_out, parts = "validation rows", [_scored(fitted, job.validation, 0, 1.0)]
 
     rows = pl.concat(parts)
     choice: dict[str, Any] = choose(rows, list(among)) | {"left_out": left_out, "folds": len(parts)}
     chosen = choice["chosen"]
-    intercept, slope = unseen_calibration(rows, chosen)
-    job.notes["choice"] = choice | {"calibration": [intercept, slope]}
+    line = unseen_calibration(rows, chosen)
+    job.notes["choice"] = choice | {"calibration": list(line)}
+    members = [
+        replace(member, weight=member.weight / len(chosen))
+        for method in chosen
+        for member in whole(method, single=False).recalibrated(line).members
+    ]
     networks = [method for method in among if method not in BASELINES]
-    members = []
-    for method in dict.fromkeys([*([n for n in networks if n in chosen] or networks)[:1], *chosen]):
-        one = whole(method)
-        line = intercept + slope * one.calibration[0], slope * one.calibration[1]
-        members.append(((method in chosen) / len(chosen), replace(one, calibration=line)))
+    if networks and not set(networks) & set(chosen):  # one comes along for its embedding
+        members.append(replace(whole(networks[0], single=True).members[0], weight=0.0))
     return Blend(members, job.notes["choice"])
 
 
@@ -75,5 +76,5 @@ def _scored(
 
 
 METHOD = Method(
-    fit, Blend.load, search={}, reads=tuple(MethodSettings.model_fields), cost=10, calibrated=True
+    fit, Blend.load, search={}, reads=tuple(MethodSettings.model_fields), cost=10, blends=True
 )

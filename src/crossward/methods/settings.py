@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from crossward.cohort.splits import SLICES
 from crossward.features.modalities.settings import ModalitySettings
 from crossward.networks.settings import NetworkSettings
 from crossward.objectives.settings import ObjectiveSettings, PretrainingSettings, RivalSettings
@@ -33,6 +34,10 @@ class LogisticSettings(Settings):
     ridge: float | None = Field(None, gt=0)
 
 
+class EnsembleSettings(Settings):
+    members: int | None = Field(None, ge=1, le=1 + SLICES)  # by default 3 where a fit is quick
+
+
 class RecommendedSettings(Settings):
     folds: int = Field(3, ge=2, le=20)  # the most inner folds, however many sites there are
 
@@ -45,7 +50,12 @@ class MethodSettings(ModalitySettings):
     rivals: RivalSettings = RivalSettings()
     trees: TreeSettings = TreeSettings()
     logistic: LogisticSettings = LogisticSettings()
+    ensemble: EnsembleSettings = EnsembleSettings()
     recommended: RecommendedSettings = RecommendedSettings()
+
+    def single(self) -> Self:
+        """For a fit that is only compared with others, which needs no ensemble."""
+        return self.changed({"ensemble.members": 1})
 
     def changed(self, changes: dict[str, Any]) -> Self:
         """A copy with other values for some "section.key" names."""

@@ -5,7 +5,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ class Store:
     """
 
     folder: Path
-    shared: dict[str, Any] = field(default_factory=versions)
+    shared: dict[str, Any]
 
     def path(self, **key: Any) -> Path:
         described = json.dumps([key, self.shared], sort_keys=True)

@@ -7,6 +7,7 @@ from scipy.special import expit
 from crossward.metrics.calibration import log_loss
 
 Line = tuple[float, float]  # intercept and slope
+UNCHANGED: Line = (0.0, 1.0)
 
 # Prior standard deviations of the shift at the mean and of the log slope.
 PRIOR = np.array([0.5, 0.25])
@@ -35,6 +36,10 @@ def fit_to_site(logits: np.ndarray, label: np.ndarray, weight: float, *, slope: 
 def fit_to_prevalence(logits: np.ndarray, prevalence: float) -> Line:
     """The shift that makes the mean risk equal the prevalence."""
     return float(brentq(lambda shift: expit(logits + shift).mean() - prevalence, -80, 80)), 1.0
+
+
+def compose(first: Line, then: Line) -> Line:
+    return then[0] + then[1] * first[0], then[1] * first[1]
 
 
 def _line(logits: np.ndarray, change: np.ndarray) -> Line:

@@ -79,7 +79,7 @@ def quantiles(logits: np.ndarray) -> list[float]:
 
 def _outputs(fitted: Fitted, unseen: Examples) -> dict[str, Any]:
     """On validation rows, since a model's risks are more spread out where it trained."""
-    logits, h = fitted.predictor.predict(unseen)
+    logits, h = fitted.first_members.predict(unseen)
     found = {
         "subjects": len(unseen),
         "mean": float(logits.mean()),

@@ -76,7 +76,7 @@ def _figures(label: np.ndarray, logits: np.ndarray, subjects: Subjects) -> dict[
 def _with_line(
     model: Model, line: Line, examples: Examples, logits: np.ndarray, record: dict[str, Any]
 ) -> Model:
-    (shift, scale), (intercept, slope) = line, model.fitted.calibration
+    shift, scale = line
     record = record | {
         "sites": examples.rows.select(pl.col("site").unique().sort())["site"].to_list(),
         "intercept": shift,
@@ -84,7 +84,7 @@ def _with_line(
         "mean_risk_before": expit(logits).mean(),
         "mean_risk_after": expit(shift + scale * logits).mean(),
     }
-    fitted = replace(model.fitted, calibration=(shift + scale * intercept, scale * slope))
+    fitted = model.fitted.recalibrated(line)
     return replace(
         model, fitted=fitted, recalibrations=(*model.recalibrations, record), folder=None
     )

@@ -39,7 +39,7 @@ def compare(model: Model, examples: Examples) -> dict[str, Any]:
 
 def _site(model: Model, site: Examples, level: float) -> dict[str, Any]:
     changes = _ranked(model, site, input_changes(model, site, level / 2))
-    logits, h = model.fitted.predictor.predict(site)
+    logits, h = model.fitted.first_members.predict(site)
     usual = model.profile.outputs
     risk = _risk(model, logits.astype(np.float64), usual, level / 4) if usual else None
     embedding = _embedding(h, usual, level / 4) if usual and h is not None else None

@@ -17,7 +17,6 @@ def site_differences(table: pl.DataFrame, rows: pl.DataFrame) -> dict[str, list[
     """`table` is from `measures`, for these rows."""
     site = rows["site" if rows["site"].n_unique() > 1 else "environment"].rank("dense") - 1
     group = (2 * site + rows["label"]).to_numpy()
-    groups = 2 * site.n_unique()
     common = table.filter(aspect="presence")["variable"].value_counts()
     names = common.sort("count", "variable", descending=True)["variable"].head(MOST_VARIABLES)
     table = table.join(names.to_frame().with_row_index("number"), on="variable")
@@ -29,16 +28,10 @@ def site_differences(table: pl.DataFrame, rows: pl.DataFrame) -> dict[str, list[
 
     found = defaultdict(list)
     for what, reading in readings.items():
-        cell = reading["number"].to_numpy().astype(int) * groups + group[reading["row"]]
-        n, sums, squares = (
-            np.bincount(cell, reading["x"].to_numpy() ** power, len(names) * groups).reshape(
-                -1, groups // 2, 2
-            )
-            for power in (0, 1, 2)
+        x, row, which = (reading[name].to_numpy() for name in ("x", "row", "number"))
+        level, link, sd = differences(
+            x, row, which, len(names), group, absent_is_zero=what == "measuring"
         )
-        if what == "measuring":
-            n = np.broadcast_to(np.bincount(group, minlength=groups).reshape(-1, 2), n.shape)
-        level, link, sd = differences(n, sums, squares)
         clear = link.estimates * np.sqrt(link.weights)
         flips = (clear.max(1) > 2) & (clear.min(1) < -2)
         for number in _unlike(link, SMALLEST_LINK * sd):

@@ -17,14 +17,19 @@ from crossward.networks.settings import NetworkSettings
 from crossward.networks.transformer import TransformerEncoder
 
 ENCODERS = {"per_code": PerCodeEncoder, "transformer": TransformerEncoder}
+EPSILON = 1e-4
 
 
-def standardised(x: Tensor, moments: tuple[Tensor, Tensor] | None = None) -> Tensor:
+def moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The batch's variance and mean."""
+    mean = mean_over_rows(x)
+    return mean_over_rows((x - mean).square()), mean
+
+
+def standardised(x: Tensor, given: tuple[Tensor, Tensor] | None = None) -> Tensor:
     """By the given variance and mean, or else by the batch's own."""
-    if moments is None:
-        mean = mean_over_rows(x)
-        moments = mean_over_rows((x - mean).square()), mean
-    return (x - moments[1]) * (moments[0] + 1e-4).rsqrt()
+    variance, mean = given or moments(x)
+    return (x - mean) * (variance + EPSILON).rsqrt()
 
 
 class Network(nn.Module):
@@ -109,9 +114,8 @@ class Network(nn.Module):
 
     def gain(self, state: Tensor) -> Tensor:
         """How far the log odds move for a unit of the state, on this batch."""
-        x = self.project(state)
-        variance = mean_over_rows((x - mean_over_rows(x)).square())
-        return ((self.head.weight[0] * (variance + 1e-4).rsqrt()) @ self.project.weight).norm()
+        variance, _ = moments(self.project(state))
+        return ((self.head.weight[0] * (variance + EPSILON).rsqrt()) @ self.project.weight).norm()
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         return self.read(self.encode(batch))

@@ -20,7 +20,7 @@ class ObjectiveSettings(Settings):
     intercepts: bool = True
     reduction: Literal["mean", "sum"] = "mean"
     environment_weights: Literal["pooled", "equal"] = "pooled"
-    randomisation: float = Field(6.0, ge=0, le=100)  # of whether and how often a code is measured
+    randomisation: float = Field(8.0, ge=0, le=100)  # of whether and how often a code is measured
     value_randomisation: float = Field(0.0, ge=0, le=100)
     device_randomisation: float = Field(1.0, ge=0, le=10)
 

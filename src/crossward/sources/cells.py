@@ -16,7 +16,7 @@ TRUTH = {
     **dict.fromkeys(("0", "false", "no", "n"), False),
 }
 
-_BOUND = r"^(?:[<>]=?|[≤≥])\s*"
+BOUND = r"^(?:[<>]=?|[≤≥])\s*"
 _SPACED = r"^[-+]?\d{1,3}(?:[\s'’]\d{3})+(?:[.,]\d+)?$"
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -90,7 +90,7 @@ def read_values(cells: pl.Series, where: str, decimal: str | None = None) -> pl.
 def _read_each(text: pl.Series, where: str, decimal: str | None) -> pl.DataFrame:
     bare = (
         pl.col("text")
-        .str.replace(_BOUND, "")
+        .str.replace(BOUND, "")
         .str.normalize("NFKC")
         .str.replace("−", "-")
         .str.replace(r"\s*%$", "")
@@ -122,7 +122,7 @@ def _read_each(text: pl.Series, where: str, decimal: str | None) -> pl.DataFrame
         .then(digits.str.replace_all(",", ""))
         .cast(pl.Float64, strict=False)
     )
-    plain = number.is_not_null() & ~pl.col("text").str.contains(_BOUND)
+    plain = number.is_not_null() & ~pl.col("text").str.contains(BOUND)
     read = distinct.select(
         "text",
         value=pl.when(number.is_finite()).then(number),

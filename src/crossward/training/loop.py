@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 from crossward.errors import TrainingError
 from crossward.networks.processes import average_gradients, rank_and_size
+from crossward.objectives.alternating import AlternatingAdversary
+from crossward.progress import OnProgress
 from crossward.training.checkpoints import Checkpoint
 from crossward.training.settings import TrainingSettings
 
@@ -101,7 +103,7 @@ def minimise(
     problem: Problem,
     settings: TrainingSettings,
     learning_rate: float,
-    progress: Callable[[float], None],
+    progress: OnProgress,
     seed: int = 0,
     saved: Path | None = None,
 ) -> History:
@@ -120,9 +122,9 @@ def minimise(
     check_every = max(settings.check_every, batches_an_epoch // 4)
     descent = Descent(problem, settings, learning_rate)
     best = copy.deepcopy(descent.averaged)
-    optimisers = [
+    optimisers: list[torch.optim.Optimizer] = [
         descent.optimiser,
-        *(vars(m)["optimiser"] for m in model.modules() if "optimiser" in vars(m)),
+        *(m.optimiser for m in model.modules() if isinstance(m, AlternatingAdversary)),
     ]
     checkpoint = Checkpoint(
         saved, [model, descent.averaged, best], optimisers, settings.checkpoint_seconds

@@ -79,7 +79,7 @@ class OutcomeProblem:
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
         state = self.network.encode(self._disturbed(self.training.source.take(rows)))
         h, logits = self.network.read(state)
-        lasso = self.lasso + self.shrinkage * self.network.gain(state)
+        lasso = self.lasso + (self.shrinkage and self.shrinkage * self.network.gain(state))
         environment = self.training.environment[rows]
         outputs = Outputs(
             h, logits + self.offsets[environment], self.training.label[rows], environment

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crossward.metrics.heterogeneity import differences
+from crossward.metrics.heterogeneity import Differences, differences
 from crossward.networks.batch import Tokens
 from crossward.training.dropping import row_code_pairs
 
 # Only what is beyond this many times the heterogeneity that chance would give counts.
-CAUTION = 3.0
+CAUTION = 2.0
+SHARED = 2.0  # a link counts as half shared when its mean is this many times its spread
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,11 @@ class PracticeNoise:
         row[pair] = tokens.row.numpy()
         amount = np.log1p(np.bincount(pair, tokens.count.exp().numpy()))
         value = np.bincount(pair, tokens.values.mean(1).numpy()) / np.bincount(pair)
-        on_amount, sd = unstable_links(amount, row, code, codes, group, absent_is_zero=True)
-        on_value, _ = unstable_links(value, row, code, codes, group, absent_is_zero=False)
-        values, amounts = (
-            torch.tensor(n, dtype=torch.float32)
-            for n in (strengths[1] * on_value, strengths[0] * on_amount)
+        _, by_amount, sd = differences(amount, row, code, codes, group, absent_is_zero=True)
+        _, by_value, _ = differences(value, row, code, codes, group, absent_is_zero=False)
+        amounts, values = (
+            torch.tensor(strength * instability(link), dtype=torch.float32)
+            for strength, link in zip(strengths, (by_amount, by_value), strict=True)
         )
         return cls(values, amounts, amounts > torch.from_numpy(sd))
 
@@ -61,27 +62,11 @@ class PracticeNoise:
         return noisy.where(torch.rand(len(pair)) < kept[pair])
 
 
-def unstable_links(
-    x: np.ndarray,
-    row: np.ndarray,
-    code: np.ndarray,
-    codes: int,
-    group: np.ndarray,
-    *,
-    absent_is_zero: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each code: the spread of its link between environments, and the SD of x within them.
+def instability(link: Differences) -> np.ndarray:
+    """For each code, the spread of its link to the outcome between environments.
 
-    `group` is each row's 2 * environment + label. A link that is far from zero everywhere is a
-    habit that all sites share, or no habit at all, so its spread counts for less.
+    A link that is far from zero everywhere is a habit that all sites share, or no habit at all, so
+    its spread counts for less.
     """
-    groups = 2 * (group.max() // 2 + 1)
-    cell = code * groups + group[row]
-    n, sums, squares = (
-        np.bincount(cell, x**power, codes * groups).reshape(codes, -1, 2) for power in (0, 1, 2)
-    )
-    if absent_is_zero:
-        n = np.broadcast_to(np.bincount(group, minlength=groups).reshape(-1, 2), n.shape)
-    _, link, sd = differences(n, sums, squares)
     spread = link.spread(CAUTION)
-    return spread**3 / (spread**2 + link.mean**2).clip(1e-12), sd
+    return spread**3 / (spread**2 + (link.mean / SHARED) ** 2).clip(1e-12)

@@ -9,7 +9,7 @@ import polars as pl
 
 from crossward.errors import InputError
 from crossward.sources import dictionary
-from crossward.sources.cells import as_text
+from crossward.sources.cells import BOUND, as_text
 from crossward.sources.codes import matching
 from crossward.sources.files import read_batches
 from crossward.sources.records import Tables
@@ -35,7 +35,7 @@ def read(data: DataSettings) -> Tables:
         )
         is_mark = pl.col("code").is_in(codes) | pl.col("time").is_null()
         marks.append(batch.filter(is_mark))
-        firsts.append(batch.filter(~is_mark).sort("time").unique("subject_id", keep="first"))
+        firsts.append(_earliest(batch.filter(~is_mark)))
     found = pl.concat(marks, how="diagonal_relaxed")
 
     def coded(pattern: str) -> pl.DataFrame:
@@ -54,11 +54,7 @@ def read(data: DataSettings) -> Tables:
             "and discharge codes in data.stay_codes."
         )
     else:  # each subject's whole record is one stay
-        first = (
-            pl.concat(firsts, how="diagonal_relaxed")
-            .sort("time")
-            .unique("subject_id", keep="first")
-        )
+        first = _earliest(pl.concat(firsts, how="diagonal_relaxed"))
         stays = first.select("subject_id", *sites, start="time")
     if sites:
         stays = stays.with_columns(site=pl.concat_str(sites, separator=" / "))
@@ -99,6 +95,11 @@ def read(data: DataSettings) -> Tables:
         outcome_columns=("hospital_end",),
         rows=rows,
     )
+
+
+def _earliest(events: pl.DataFrame) -> pl.DataFrame:
+    at_start = events.filter(pl.col("time") == pl.min("time").over("subject_id"))
+    return at_start.unique("subject_id", keep="first")
 
 
 def _batches(folder: Path) -> Iterator[pl.DataFrame]:
@@ -182,7 +183,7 @@ def _events(
         mimic = pl.col("code").str.extract_groups(r"^LAB//(\d+)//(.*)$").struct
         loinc = pl.col("code").str.extract(r"^LOINC//?([\d-]+)$")
         in_mimic = mimic[0].replace_strict(dictionary.names("mimic"), default=None)
-        bound = pl.col("text_value").str.contains(r"^[<>≤≥]=?\s*[\d.]+$")
+        bound = pl.col("text_value").str.contains(BOUND + r"[\d.]+$")
         unit = pl.col("unit") if "unit" in batch.columns else pl.lit(None, pl.String)
         yield batch.select(
             "subject_id",
