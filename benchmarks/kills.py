@@ -14,7 +14,7 @@ import polars as pl
 
 import crossward
 
-SETTINGS = "methods: [recommended, practice_invariant, logistic]\n"
+SETTINGS = "methods: [recommended, practice_invariant, logistic]\nensemble: {members: 1}\n"
 TRAINING = (
     "training: {{max_steps: {steps}, patience: 1000, max_epochs: 9999, checkpoint_seconds: 0}}\n"
 )

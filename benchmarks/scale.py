@@ -21,6 +21,7 @@ STUDY = """\
 data: {path: ., static: [age], events: events*.parquet}
 task: {label: died, predict_at: 72h}
 training: {max_epochs: 1, max_steps: 1000000}
+ensemble: {members: 1}
 """
 COMMANDS = {
     "check": ["check", "study.yaml"],

@@ -19,7 +19,7 @@ from crossward import InputError, InvariantClassifier
 from crossward.penalties import EnvironmentAdversary, InvariantRisk
 from helpers import read, simulated_study
 
-BRIEF = {"training": {"max_steps": 20}}
+BRIEF = {"training": {"max_steps": 20}, "ensemble": {"members": 1}}
 
 
 def test_frames_give_the_risks_of_files_and_write_nothing(simulated, tmp_path, monkeypatch):

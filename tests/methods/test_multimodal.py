@@ -18,6 +18,7 @@ BRIEF = {
     "training": {"max_steps": 6, "batch_size": 64},
     "pretraining": {"steps": 3},
     "trees": {"max_trees": 40},
+    "ensemble": {"members": 1},
     "images": {"size": 32},
 }
 

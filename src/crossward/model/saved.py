@@ -83,6 +83,7 @@ class Model:
             | {
                 "method": self.fitted.method,
                 "choice": getattr(self.fitted.predictor, "choice", None),
+                "fits": sum(member.weight > 0 for member in self.fitted.members),
                 "timing": self.timing.in_words,
                 "lookback": self.timing.model_dump(mode="json")["lookback"],
                 "inputs": inputs,
