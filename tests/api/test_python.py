@@ -77,7 +77,7 @@ def test_the_estimator_works_in_a_pipeline_with_sites_left_out(habits):
     x, y, site = habits
     pipeline = make_pipeline(
         StandardScaler(),
-        InvariantClassifier(settings={"training": {"max_steps": 60}}),
+        InvariantClassifier(settings={"training": {"max_steps": 30}}),
     )
     options = {"cv": LeaveOneGroupOut(), "scoring": "roc_auc"}
     plain = cross_val_score(pipeline, x, y, groups=site, **options)

@@ -91,8 +91,10 @@ def test_randomisation_follows_what_differs_between_environments():
 def test_an_order_is_a_habit_if_its_link_to_the_outcome_changes_sign():
     torch.manual_seed(0)
     environment, label = torch.arange(9000) % 3, (torch.rand(9000) < 0.3).float()
-    slopes = torch.tensor([[0.8, 1.0, 1.2], [-0.5, 0.1, 0.6]]).T[environment]
+    shared, uneven, flipped = [1.0, 1.0, 1.0], [0.8, 1.0, 1.2], [-0.5, 0.1, 0.6]
+    slopes = torch.tensor([shared, uneven, flipped]).T[environment]
     counts = torch.poisson((0.3 * environment[:, None] + slopes * label[:, None]).exp()).flatten()
-    tokens = replace(grid(torch.zeros(9000, 2)), count=counts.log()).where(counts > 0)
-    noise = PracticeNoise.measure(tokens, 2, label, environment, strengths=(8.0, 0.0))
-    assert noise.habits.tolist() == [False, True]
+    tokens = replace(grid(torch.zeros(9000, 3)), count=counts.log()).where(counts > 0)
+    noise = PracticeNoise.measure(tokens, 3, label, environment, strengths=(8.0, 0.0))
+    assert noise.habits[[0, 2]].tolist() == [False, True]
+    assert 4 * noise.amount[0] < noise.amount[1] < noise.amount[2] / 3
