@@ -17,7 +17,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Many tests start a process, and CI machines often forbid Python to cache what it compiles.
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 demo: install

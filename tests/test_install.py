@@ -21,7 +21,6 @@ import crossward.cli.main
 import crossward.simulation.write
 
 crossward.simulation.write.STUDY += "training: {{max_steps: 3}}\\ntrees: {{max_trees: 5}}\\n"
-crossward.simulation.write.STUDY += "ensemble: {{members: 1}}\\n"
 
 assert crossward.__file__.startswith(sys.argv.pop(1))
 crossward.cli.main.main()

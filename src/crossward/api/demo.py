@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from crossward.api.prepare import as_study
 from crossward.api.results import Results
 from crossward.api.run import OUTPUTS, run
 from crossward.api.simulate import simulate
@@ -9,6 +10,6 @@ from crossward.outputs import OutputFolder
 
 
 def demo(out: str | Path, **dials: float) -> Results:
-    """Simulate four hospitals into `out`/data, and run the default study on them."""
+    """Simulate four hospitals into `out`/data, and run the default study, but with no ensembles."""
     OutputFolder(Path(out), OUTPUTS, "run").require_free()
-    return run(simulate(Path(out) / "data", **dials), out)
+    return run(as_study(simulate(Path(out) / "data", **dials)).single(), out)

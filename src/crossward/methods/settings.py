@@ -54,7 +54,7 @@ class MethodSettings(ModalitySettings):
     recommended: RecommendedSettings = RecommendedSettings()
 
     def single(self) -> Self:
-        """For a fit that is only compared with others, which needs no ensemble."""
+        """With no ensemble, for a fit that is only compared with others or must be quick."""
         return self.changed({"ensemble.members": 1})
 
     def changed(self, changes: dict[str, Any]) -> Self:
