@@ -9,6 +9,7 @@ import pytest
 
 import crossward
 from crossward import InputError
+from crossward.api.prepare import prepare
 from crossward.methods.registry import TITLES
 from crossward.simulation.settings import Simulation
 from crossward.simulation.write import simulate_tables
@@ -30,6 +31,17 @@ def study(tmp_path_factory):
         crossward.simulate(folder, hospitals=3, subjects=70, signal=True, image=True, note=True),
         **BRIEF,
     )
+
+
+def test_recordings_change_only_the_defaults_that_a_study_leaves_out(study, tmp_path):
+    def resolved(path, **changes):
+        own = crossward.load_study(path).with_options(training={}).changed(changes)
+        return (found := prepare(own).study).training.batch_size, found.network.embedding
+
+    signals = with_recordings(study, tmp_path, lambda table: table.filter(kind="signal"))
+    assert resolved(study, **{"training.patience": 2, "network.dropout": 0}) == (128, 32)
+    assert resolved(study, **{"training.batch_size": 512, "network.embedding": 8}) == (512, 8)
+    assert resolved(signals) == (128, 8)
 
 
 def with_recordings(study, folder, change, **keys):

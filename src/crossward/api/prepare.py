@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 ACCEPTED = "Accepted in the study file"
 RECORDINGS_A_BATCH = 128
+FUSED_EMBEDDING = 32  # with the usual 8, a network fails to learn what two recordings say together
 
 StudyLike = Study | str | Path
 
@@ -47,8 +48,16 @@ def prepare(study: Study, room: Room | None = None) -> Prepared:
     accepted = audit(cohort.sample, leaks, study.accept)
     found = ({ACCEPTED: accepted} if accepted else {}) | findings(cohort, sources, leaks)
     log.info(f"The cohort has {cohort.labelled.height:,} rows.")
-    if cohort.examples.recordings.height and "batch_size" not in study.training.model_fields_set:
-        study = study.changed({"training.batch_size": RECORDINGS_A_BATCH})
+    study = _suited_to_recordings(study, cohort.examples.recordings["modality"].n_unique())
     # The cohort has what it needs of the events, which take most of the memory.
     sources = [replace(records, events=None, overflow=None) for records in sources]
     return Prepared(study, task, sources, cohort, found)
+
+
+def _suited_to_recordings(study: Study, modalities: int) -> Study:
+    """Only the settings that the study leaves out."""
+    if modalities and "batch_size" not in study.training.model_fields_set:
+        study = study.changed({"training.batch_size": RECORDINGS_A_BATCH})
+    if modalities > 1 and "embedding" not in study.network.model_fields_set:
+        study = study.changed({"network.embedding": FUSED_EMBEDDING})
+    return study

@@ -63,5 +63,7 @@ class MethodSettings(ModalitySettings):
         for name, value in changes.items():
             section, key = name.split(".")
             current = sections.get(section, getattr(self, section))
-            sections[section] = type(current).model_validate(current.model_dump() | {key: value})
+            sections[section] = type(current).model_validate(
+                current.model_dump(exclude_unset=True) | {key: value}
+            )
         return self.model_copy(update=sections)
