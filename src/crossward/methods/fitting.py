@@ -90,11 +90,11 @@ class MemberFit:
     number: int = 0
 
     def make(self) -> tuple[Fitted, Notes]:
-        examples, training, validation = _split(self.examples, self.number)
+        training, validation = _split(self.examples, self.number)
         merged = merge_environments(training.rows, self.settings.training.batch_size)
         scratch = self.context.scratch and self.context.scratch / str(self.number)
         job = Job(
-            examples=examples,
+            examples=_view(self.examples, self.number),
             training=training,
             validation=validation,
             features=self._features(),
@@ -146,7 +146,7 @@ class MemberFit:
         modalities = self.settings.model_dump_json(include=set(ModalitySettings.model_fields))
         return self.examples.remembered(
             ("features", modalities),
-            lambda: Features.fit(_split(self.examples, 0)[1].sample(), self.settings),
+            lambda: Features.fit(_split(self.examples, 0)[0].sample(), self.settings),
         )
 
 
@@ -173,14 +173,19 @@ def _ensemble(
     return fitted, notes | {"members": len(fits)}
 
 
-def _split(examples: Examples, number: int) -> tuple[Examples, Examples, Examples]:
-    """A member's view of all the rows, then its labelled training and validation rows."""
+def _view(examples: Examples, number: int) -> Examples:
+    """With a member's parts. The first gets no copy, which would forget the features."""
+    return examples.with_rows(rotated(examples.rows, number)) if number else examples
 
-    def split() -> tuple[Examples, Examples, Examples]:
-        own = examples.with_rows(rotated(examples.rows, number))
+
+def _split(examples: Examples, number: int) -> tuple[Examples, Examples]:
+    """A member's labelled training and validation rows."""
+
+    def split() -> tuple[Examples, Examples]:
+        own = _view(examples, number)
         training, validation = (
             own.filter(LABELLED & (pl.col("part") == part)) for part in ("training", "validation")
         )
-        return own, training, validation
+        return training, validation
 
     return examples.remembered(("split", number), split)
