@@ -92,14 +92,14 @@ def recording_block(
     modality: AnyModality, table: pl.DataFrame, rows: int, cache: CacheFolder, offset: float = 0.0
 ) -> sparse.csr_matrix:
     """The mean of each row's recordings."""
-    block = sparse.lil_matrix((rows, width_of(modality)), dtype=np.float32)
+    columns, means = [np.empty(0, np.int32)] * (rows + 1), [np.empty(0, np.float32)] * (rows + 1)
     for (row,), own in table.group_by("row"):
         summaries = np.stack([modality.summary(recording, cache) for recording in each(own)])
         known = np.isfinite(summaries).sum(0)
-        (columns,) = known.nonzero()
-        block.rows[row] = columns.tolist()
-        block.data[row] = (np.nansum(summaries[:, columns], 0) / known[columns] + offset).tolist()
-    return block.tocsr()
+        columns[row + 1] = at = np.flatnonzero(known).astype(np.int32)
+        means[row + 1] = (np.nansum(summaries[:, at], 0) / known[at] + offset).astype(np.float32)
+    parts = np.concatenate(means), np.concatenate(columns), np.cumsum(list(map(len, columns)))
+    return sparse.csr_matrix(parts, shape=(rows, width_of(modality)))
 
 
 def feature_table(examples: Examples, features: Features) -> pl.DataFrame:

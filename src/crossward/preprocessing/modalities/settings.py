@@ -14,6 +14,7 @@ class SignalSettings(Settings):
     rate: float | None = Field(None, gt=0, le=192_000)  # by default the commonest in training
     seconds: float = Field(10.0, gt=0, le=3600)  # a longer signal is split into pieces
     standardise: bool = False  # each piece's channels or bands, over time
+    kernels: int = Field(400, ge=0, le=10_000)  # fixed random ones, among the summaries
 
 
 class Backbone(Settings):

@@ -19,6 +19,7 @@ from crossward.preprocessing.modalities.base import (
     each,
     sample,
 )
+from crossward.preprocessing.modalities.kernels import PATTERNS, SCALES, kernel_features
 from crossward.preprocessing.modalities.settings import SignalSettings
 
 WINDOW, HOP = 128, 40
@@ -34,6 +35,7 @@ class Signal(Modality):
     samples: int = 0
     centre: list[float] = []
     scale: list[float] = []
+    kernels: int = 0  # for each channel and scale
 
     @classmethod
     def fit(
@@ -62,8 +64,10 @@ class Signal(Modality):
             "samples": max(samples, SHORTEST if settings.front_end == "spectrogram" else 16),
             "centre": centre.tolist(),
             "scale": np.where(spread > 0, spread, 1.0).tolist(),
+            "kernels": min(round(settings.kernels / SCALES / len(channels)), len(PATTERNS)),
         }
-        return signal.model_copy(update=fitted | signal.summary_statistics(table, cache))
+        signal = signal.model_copy(update=fitted)
+        return signal.model_copy(update=signal.summary_statistics(table, cache))
 
     @property
     def form(self) -> Form:
@@ -107,11 +111,14 @@ class Signal(Modality):
 
     def describe(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
         def compute() -> np.ndarray:
+            wave = self.wave(recording, cache)
+            summaries = [describe_channel(channel, self.rate) for channel in wave]
             return np.concatenate(
-                [describe_channel(c, self.rate) for c in self.wave(recording, cache)]
+                [*summaries, kernel_features(wave, self.kernels, self.samples // 2)]
             )
 
-        return cached(cache, (recording.digest, self.channels, self.rate, "summary"), compute)
+        key = (recording.digest, self.channels, self.rate, "summary", self.kernels, self.samples)
+        return cached(cache, key, compute)
 
 
 def resampled(channel: Channel, rate: float) -> np.ndarray:
