@@ -16,6 +16,25 @@ class AmbiguousInput(InputError):
         self.key = key
 
 
+class Doubt(InputError):
+    """A `finding` about the variable or file called `name`, which a study's `accept` would let pass."""
+
+    def __init__(self, message: str, name: str = "", finding: str = "") -> None:
+        super().__init__(message)
+        self.name, self.finding = name, finding
+
+
+class RecordError(InputError):
+    """What is wrong with one `field` of a record, such as `events[2].time`."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(field, cause)
+        self.field, self.cause = field, cause
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.cause}"
+
+
 class TrainingError(InputError):
     """A fit diverged under the settings given."""
 

@@ -17,7 +17,7 @@ def optional(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"This study needs {error.name}, which is not installed. In crossward's folder, run "
+            f"This needs {error.name}, which is not installed. In crossward's folder, run "
             f'`pip install ".[{extra}]"`.'
         ) from None
 

@@ -11,7 +11,8 @@ from crossward.arguments import Frame, type_checked
 from crossward.cohort.settings import NONE, Every
 from crossward.data.formats.frames import FrameData, as_table
 from crossward.data.parsing.names import header_key
-from crossward.data.settings import DataSettings
+from crossward.data.service_log import is_service_log
+from crossward.data.settings import DataSettings, words_of
 from crossward.evaluation.settings import AlertSettings, EvaluationSettings
 from crossward.fitting.settings import ExperimentSettings
 from crossward.settings import Names, as_list, validated
@@ -53,8 +54,9 @@ class Study(ExperimentSettings, EvaluationSettings):
         return self
 
     @model_validator(mode="after")
-    def _sources_know_what_is_accepted(self) -> Self:
-        self.__dict__["data"] = tuple(source.accepting(self.accept) for source in self.data)
+    def _sources_know_their_study(self) -> Self:
+        said = words_of(" ".join(_texts(self.model_dump(mode="json", exclude_defaults=True))))
+        self.__dict__["data"] = tuple(source.within(self.accept, said) for source in self.data)
         return self
 
     def with_options(self, **options: Any) -> Self:
@@ -91,6 +93,8 @@ class Study(ExperimentSettings, EvaluationSettings):
                 return [cleaned(item, keys) for item in value]
             if not isinstance(value, str):
                 return value
+            if keys[-1] == "query":
+                return HIDDEN
             if keys[-1] == "pretrained" and not Path(value).is_absolute():
                 return value  # a model's name on a hub
             if keys[-1] in PATHS and keys[-2] not in ("columns", "derive"):
@@ -106,11 +110,19 @@ class Study(ExperimentSettings, EvaluationSettings):
         return settings | {"include": criteria}
 
 
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        items = [*value, *value.values()] if isinstance(value, dict) else value
+        return [text for item in items for text in _texts(item)]
+    return [str(value)]
+
+
 @type_checked
 def load_study(path: str | Path) -> Study:
-    """Read and check a study file. Its paths are relative to the file."""
+    """Read and check a study file. Its paths are relative to the file. A service's log is a study too."""
     path = Path(path)
-    study = validated(Study, {"name": path.stem} | read_yaml(path), str(path))
+    given = {"data": {"path": path.name}} if is_service_log(path) else read_yaml(path)
+    study = validated(Study, {"name": path.stem} | given, str(path))
 
     def placed(settings: Any) -> Any:
         if settings is None:

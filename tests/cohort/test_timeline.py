@@ -10,10 +10,11 @@ from polars.testing import assert_frame_equal
 import crossward
 from crossward.api.prepare import prepare
 from crossward.cohort.examples import ELAPSED, Examples
-from crossward.cohort.timeline import HOUR, Timeline
+from crossward.cohort.timeline import HOUR, Timeline, stamps
 from crossward.diagnostics.scenarios import scenarios
 from crossward.metrics.ranges import Ranges
 from crossward.preprocessing.summaries import SUMMARIES, summarise
+from crossward.preprocessing.vocabulary import Coded
 from helpers import at, cohort, cohort_of, on_frames, write_study
 
 HOURLY = {"kind": "mortality", "predict_at": {"every": "2h"}}
@@ -69,7 +70,7 @@ def test_each_event_is_stored_once_and_known_when_it_should_be(
 ):
     examples, known = every_two_hours(tmp_path_factory.mktemp("timeline"), events, lookback)
     assert examples.events.height <= len(events) + 2
-    some = examples.filter(pl.lit(pl.Series(keep)))
+    some = examples.filter(np.array(keep))
     kept = [own for own, is_kept in zip(known, keep, strict=True) if is_kept]
     for found, expected in (
         (examples, known),
@@ -78,7 +79,7 @@ def test_each_event_is_stored_once_and_known_when_it_should_be(
         (Examples.joined([some, examples]), kept + known),
     ):
         assert_frame_equal(found.inputs.drop("category"), as_inputs(expected))
-        assert found.timeline.counts(found.events).tolist() == list(map(len, expected))
+        assert found.timeline.counts(*stamps(found.events)).tolist() == list(map(len, expected))
 
 
 @given(EVENTS)
@@ -114,14 +115,18 @@ def test_summaries_carried_forward_are_those_of_each_row_alone(
     examples, known = every_two_hours(tmp_path_factory.mktemp("carried"), events, lookback)
     examples = examples.apart() if apart else examples
     timed = examples.events.drop_nulls("hours")
-    found = summarise(timed, (timed["code"] == "b").to_numpy() * 1, examples.timeline, span)
+    code = (timed["code"] == "b").to_numpy() * 1
+    found = summarise(
+        Coded(*stamps(timed), code, timed["value"].to_numpy()), code, examples.timeline, span
+    )
     expected = as_inputs(known).drop_nulls("hours").partition_by("row", "code", as_dict=True)
-    assert found.select("row", "code").rows() == list(expected)
-    for summary, own in zip(found.to_dicts(), expected.values(), strict=True):
-        assert (summary["count"], summary["hours"]) == pytest.approx((own.height, own["hours"][-1]))
+    assert [(row, "ab"[n]) for row, n in zip(found.row, found.code, strict=True)] == list(expected)
+    for number, own in enumerate(expected.values()):
+        summary = found.take(number)
+        assert (summary.events, summary.hours) == pytest.approx((own.height, own["hours"][-1]))
         hours, x = own.drop_nulls("value").select("hours", "value").to_numpy().T
-        values = plainly(hours, x, span) if len(x) else [None] * len(SUMMARIES)
-        assert [summary[name] for name in SUMMARIES] == pytest.approx(values, abs=2e-5)
+        values = plainly(hours, x, span) if len(x) else [np.nan] * len(SUMMARIES)
+        assert summary.values == pytest.approx(values, abs=2e-5, nan_ok=True)
 
 
 def test_long_ranges_match_numpy():
@@ -185,9 +190,7 @@ def test_a_copied_event_has_the_very_hours_of_one_that_is_cut_afresh():
         prepare(on_frames(stays, events, task=HOURLY | {"predict_at": at})).cohort.examples
         for at in ({"every": "2h"}, "30h")
     )
-    assert repeated.filter(pl.lit(pl.Series(repeated.timeline.elapsed == 30 * HOUR))).inputs.equals(
-        once.inputs
-    )
+    assert repeated.filter(repeated.timeline.elapsed == 30 * HOUR).inputs.equals(once.inputs)
 
 
 def test_one_long_stay_does_not_set_how_late_charting_is_made():

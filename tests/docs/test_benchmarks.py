@@ -22,6 +22,7 @@ from crossward.cohort.splits import require_trainable
 from crossward.methods.registry import expand
 from crossward.outcomes.binary import BINARY
 from crossward.outcomes.continuous import Continuous
+from databases import PROGRAMS
 from helpers import BRIEFEST, PAGES, ROOT, fenced, invoke
 
 pytestmark = pytest.mark.slow
@@ -79,6 +80,12 @@ SCRIPTS = {
         "4 4",
         r"(.*: # times the time, \S+ the memory\n){2}one causal pass is # times .*\n",
     ),
+    "live": (
+        "--seconds 0.5 --subjects 100",
+        r"The model has # members.\nscore: # ms\npredict: # ms\nserve, one client: median # ms\n"
+        r"8 clients .*: # a second, .* after\nserve --log, one client: median # ms\n",
+    ),
+    "warehouse": ("1", r"(.*, x1: 72,549 rows, # s, # MB\n){4}"),
     "monitoring": (
         "1 40",
         r"[01] of 1 unchanged series alarm\n(.*: found .* in [01] of 1 series\n){3}",
@@ -192,7 +199,11 @@ def test_scripts_print_their_measurements(words, public_data, monkeypatch, caplo
         monkeypatch.setattr("crossward.api.prepare.load_study", crossward.load_study)
         monkeypatch.setattr("crossward.fitting.selection.inner_folds", inner_folds)
         monkeypatch.setattr(subprocess, "run", lambda words, **_: invoke(*map(str, words[3:])))
-    else:
+    elif name == "warehouse":
+        if not PROGRAMS:
+            pytest.skip("PostgreSQL is not installed")
+        words = [words[0], str(public_data(Path(words[1]).name))]
+    elif name != "live":
         monkeypatch.setattr(subprocess, "Popen", stand_in)
     if name in ("planted", "adapting"):
         make = crossward.study_from_frames
@@ -203,7 +214,7 @@ def test_scripts_print_their_measurements(words, public_data, monkeypatch, caplo
     if name in ("survival_rivals", "adapting"):
         monkeypatch.setattr("crossward.fitting.steps.outer_folds", first_fold)
         monkeypatch.setattr("hazardous.SurvivalBoost", partial(SurvivalBoost, n_iter=2))
-    kept = {"planted": 3, "survival_rivals": 3, "censoring": 2}.get(name, 1)
+    kept = {"planted": 3, "survival_rivals": 3, "censoring": 2, "warehouse": 2}.get(name, 1)
     if name == "adapting":
         kept = {"gain": 4, "unlabelled": 3}.get(words[1], 2)
     printed = run_here([*words[:kept], *size.split()])

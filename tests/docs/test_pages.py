@@ -23,12 +23,13 @@ TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
 def blocks(language):
-    """Those that stand alone. The tutorial, the plug-in and the benchmarks have tests of their own."""
+    """Those that stand alone. The tutorial, databases, plug-in and benchmarks have their own tests."""
     return [
         pytest.param(block, id=f"{page.stem}-{number}")
         for page in PAGES
         for number, block in enumerate(fenced(page, language))
         if page != TUTORIAL
+        and page.stem not in ("databases", "deployment")
         and not (page.stem == "plugins" and (language == "sh" or file_named_in(block)))
         and not (language == "sh" and "benchmarks/" in block)
     ]

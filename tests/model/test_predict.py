@@ -85,7 +85,8 @@ def test_a_repeating_model_predicts_up_to_the_present(simulated, tmp_path):
     )
     model = crossward.train(study, tmp_path / "m", method="boosted_trees")
     table = crossward.predict(model, new_stays(tmp_path / "new", [None, 50]), as_of=at(100))
-    assert table["prediction_time"].to_list() == [at(48), at(96), at(48)]
+    assert table["prediction_time"].to_list() == [at(48), at(96), at(100), at(48), at(100)]
+    assert table["status"].to_list() == ["scored"] * 4 + ["ended"]
 
 
 def test_the_model_carries_its_input_definitions_but_not_the_criteria(tmp_path):

@@ -10,7 +10,7 @@ from crossward.cohort.groups import merge_environments
 from crossward.data.schema import INPUT_SCHEMA
 from crossward.nn.settings import NetworkSettings
 from crossward.outcomes.binary import BINARY
-from crossward.preprocessing.summaries import summary_matrices
+from crossward.preprocessing.summaries import summary_matrix
 from crossward.preprocessing.tokens import Tokeniser
 from crossward.preprocessing.vocabulary import Vocabulary
 from helpers import cohort_of, write_study
@@ -34,9 +34,7 @@ def test_values_become_normal_scores_and_outliers_are_harmless():
     values = np.exp(np.random.default_rng(0).normal(size=5000))
     vocabulary = Vocabulary.fit(examples(5000, row=range(5000), code="x", value=values))
     new = examples(4, row=range(4), code="x", value=[*np.quantile(values, [0.1, 0.5, 0.9]), 1e30])
-    assert vocabulary.encode(new)["value"].to_list() == pytest.approx(
-        [*norm.ppf([0.1, 0.5, 0.9]), 3], abs=0.01
-    )
+    assert vocabulary.encode(new).value == pytest.approx([*norm.ppf([0.1, 0.5, 0.9]), 3], abs=0.01)
     assert values.min() < min(vocabulary.scales[0][0]) < max(vocabulary.scales[0][0]) < values.max()
 
 
@@ -57,7 +55,7 @@ def test_what_is_a_number_and_what_is_a_category(tmp_path):
 
 
 def test_summaries_agree_with_numpy():
-    values, counts = summary_matrices(SERIES, replace(IDENTITY, span=12.0))
+    found = summary_matrix(SERIES, replace(IDENTITY, span=12.0), lambda counts: [counts])
     x, t = np.array([1, -2, 2, 0.5]), -np.array([9, 6, 2, 1]) / 12
     trend = np.polyfit(t, x, 1)[0] * 4 * t.var() / (4 * t.var() + 1 / 8)
     expected = [
@@ -71,8 +69,7 @@ def test_summaries_agree_with_numpy():
         x.std(),
         trend,
     ]
-    assert values.toarray() == pytest.approx(np.array([[0] * 9, expected]), abs=1e-4)
-    assert counts.toarray().tolist() == [[0], [4]]
+    assert found.toarray() == pytest.approx(np.array([[0] * 10, [*expected, 4]]), abs=1e-4)
 
 
 def test_both_ways_of_making_tokens():
@@ -96,7 +93,7 @@ def test_a_hundred_thousand_codes_are_stored_sparsely():
     many = examples(
         50_000, row=np.arange(500_000) // 10, code=[f"c{n % 100_000}" for n in range(500_000)]
     )
-    _, counts = summary_matrices(many, Vocabulary.fit(many))
+    counts = summary_matrix(many, Vocabulary.fit(many), lambda counts: [counts])
     assert counts.shape == (50_000, 20_000)
     assert counts.nnz == 100_000
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from hypothesis import given
 from polars.testing import assert_frame_equal
 
 import crossward
 from helpers import ROOT, read
+from records import assert_same, records
 
 ARCHIVES = {
     "own": Path(__file__).with_name("format1.tar.xz"),
@@ -75,3 +77,46 @@ def test_results_open_as_their_report(released):
     assert results["verdict"]["headline"] in page
     for site in results["cohort"]["sites"]:
         assert site in page
+
+
+def test_score_gives_the_released_risks(released):
+    for file in sorted((released / "risks").glob("*.parquet")):
+        model, folder = (
+            crossward.Model.load(released / "models" / file.stem),
+            released / file.stem.split("-")[0],
+        )
+        if not (folder / "stays.csv").exists():  # a database's tables
+            continue
+        tables = {
+            name: pl.read_csv(folder / f"{name}.csv", infer_schema=False)
+            for name in ("stays", "events", "recordings")
+            if (folder / f"{name}.csv").exists()
+        }
+        for row in pl.read_parquet(file).head(12).to_dicts():
+            own = {
+                name: table.filter(stay_id=row["stay_id"]).to_dicts()
+                for name, table in tables.items()
+            }
+            for recording in own.get("recordings", ()):
+                recording["path"] = recording["path"] and str(folder / recording["path"])
+            answer = model.score({"stay": own.pop("stays")[0], **own})
+            assert answer["status"] == row["status"]
+            assert answer["risk"] == pytest.approx(row["risk"], abs=1e-5)
+
+
+def test_score_and_predict_agree_on_a_released_model(released):
+    model = crossward.Model.load(min((released / "models").glob("[rt]*")))
+    stay = {
+        "age": [40, 85, None],
+        "sex": ["F", "man", 9],
+        "pathway": ["emergency", "new"],
+        "comorbidities": [0, 3],
+    }
+    cells = {
+        "temperature": ([36.5, 39, 98.6], [None, "degF"]),
+        "lactate": ([1, 4], [None, "kg"]),
+        "new": ([1], [None]),
+    }
+    statuses = set()
+    given(records(stay, cells))(lambda record: statuses.add(assert_same(model, record)))()
+    assert {"scored", None} <= statuses

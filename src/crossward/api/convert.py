@@ -104,6 +104,8 @@ def _converted_study(
         "hold_out": renamed.get(study.hold_out, study.hold_out),
         "environment": [renamed.get(n, n) for n in study.environment],
     }
+    if "objective" in keys:  # a given weight would otherwise turn it off
+        keys["objective"]["fade"] = study.objective.fade
     if study.task:
         timing = study.task.model_dump(
             mode="json", include=set(Timing.model_fields), exclude_defaults=True

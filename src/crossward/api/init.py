@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import textwrap
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,10 @@ from crossward.data.parsing.names import header_key
 from crossward.data.read import read_records, separate_sources
 from crossward.data.records import Records
 from crossward.data.settings import STAY_COLUMNS, DataSettings
+from crossward.data.sql.warehouse import Warehouse
 from crossward.errors import AmbiguousInput, InputError
 from crossward.outputs import staged
-from crossward.settings import MIN_CELL_COUNT
+from crossward.settings import MIN_CELL_COUNT, validated
 
 # Only a name that says "known on arrival" makes a feature. Any other column is the user's call.
 KNOWN_ON_ARRIVAL = (
@@ -50,13 +52,28 @@ MOST_SITES, MOST_CANDIDATES = 10, 30
 
 
 @type_checked
-def init(path: str | Path, out: str | Path = "study.yaml") -> Path:
-    """Look at the data, and write a commented study file. An existing file is never replaced."""
+def init(
+    path: str | Path | None = None,
+    out: str | Path = "study.yaml",
+    *,
+    url_from: str | None = None,
+    schema: str | Sequence[str] | None = None,
+) -> Path:
+    """Look at the data, and write a commented study file. An existing file is never replaced.
+
+    For a database server, `url_from` names the environment variable that holds its URL.
+    """
     if (out := Path(out)).exists():
         raise InputError(f"{out} exists, so it will not be replaced. Choose another --out.")
-    format_ = recognise(path := Path(path).resolve())
-    places = table_folders(path) if format_ == "tables" else [path]
-    drafts = [_Draft(place, format_) for place in places]
+    if (path is None) == (url_from is None):
+        raise InputError("Give either the data's path, or for a database server --url-from.")
+    database = {key: own for key, own in (("url_from", url_from), ("schema", schema)) if own}
+    where = {"database": database} if database else {}
+    data = validated(DataSettings, where | {"path": path or out.parent}, "init")
+    warehouse = Warehouse.of(data.model_copy(update={"path": (path := data.path.resolve())}))
+    format_ = recognise(path, warehouse)
+    places = table_folders(path) if format_ == "tables" and not warehouse else [path]
+    drafts = [_Draft(place, format_, where, warehouse) for place in places]
     draft = next((draft for draft in drafts if draft.guess), drafts[0])
     with staged(out) as new:
         new.write_text(draft.text(out.resolve().parent), encoding="utf-8")
@@ -64,9 +81,14 @@ def init(path: str | Path, out: str | Path = "study.yaml") -> Path:
 
 
 class _Draft:
-    def __init__(self, path: Path, format_: str) -> None:
+    def __init__(
+        self, path: Path, format_: str, where: dict[str, Any], warehouse: Warehouse | None
+    ) -> None:
         self.path, self.format = path, format_
-        self.layout, self.unread = guess_layout(path) if format_ == "tables" else ({}, [])
+        self.layout, self.unread = (
+            guess_layout(path, warehouse) if format_ == "tables" else ({}, [])
+        )
+        self.layout = where | self.layout
         self.open: dict[str, str] = {}
         self.sources = self._read()
         self.columns = self.sources[0].columns
@@ -114,13 +136,13 @@ class _Draft:
 
     def text(self, folder: Path) -> str:
         name = self.sources[0].data.title if len(self.sources) == 1 else self.path.resolve().name
+        is_server = "url_from" in self.layout.get("database", ())
+        path = {} if is_server else {"path": os.path.relpath(self.path, folder)}
         lines = [
             _comment("A first study. Settle each DECIDE, then run `crossward check` on this file."),
             _keys({"name": name}),
             "data:",
-            _keys(
-                {"format": self.format, "path": os.path.relpath(self.path, folder)} | self.layout, 2
-            ),
+            _keys({"format": self.format} | path | self.layout, 2),
             *self._about_the_data(),
             *self._static(),
             *self._task(),
@@ -148,7 +170,7 @@ class _Draft:
                 "under `ignore` any that was filled in later."
             )
         if self.unread:
-            notes.append(f"DECIDE: these files are not read: {', '.join(self.unread)}")
+            notes.append(f"DECIDE: these tables are not read: {', '.join(self.unread)}")
         if self.format in ("mimic4", "eicu", "omop", "meds"):
             notes.append(
                 "DECIDE: is a stay the time in hospital or in the ICU?\nstay: "

@@ -167,11 +167,9 @@ def _periods(records: Records, points: pl.DataFrame, timing: Timing, by: str) ->
 def scorable(model: Model, examples: Examples, study: Study) -> Examples:
     """What `predict` would give a risk to, as it would hand it to the model."""
     guard(model, examples, study.accept)
-    judged, remarks = judge(model, examples, study.accept)
-    warn_of(remarks)
-    if not len(kept := judged.filter(pl.col("status") == SCORED)):
-        raise InputError(f"No stay in the study can be scored. {judged.rows['notes'][0]}")
-    return kept.with_rows(kept.rows.drop("status", "notes"))
+    judged = judge(model, examples, study.accept)
+    warn_of(judged.remarks)
+    return judged.some_scored()
 
 
 def warn_if_several_sites(examples: Examples, done: str) -> None:

@@ -112,7 +112,7 @@ def model_of(
     method = fit.predictor.method
     tested = results and results.scores[method]["external"]
     vocabulary = fit.features.vocabulary
-    unknown = known_by_row(cohort.sample, vocabulary)["unknown"].to_numpy().mean()
+    unknown = known_by_row(cohort.sample, vocabulary).unknown.mean()
     about = {
         "name": study.name,
         "outcome": task.outcome_in_words,

@@ -74,11 +74,20 @@ def simulate(
 
 @app.command()
 def init(
-    path: Annotated[Path, typer.Argument(help="A folder of exports, or one table.")],
+    path: Annotated[
+        Path | None,
+        typer.Argument(help="A folder of exports, one table, or a DuckDB or SQLite file."),
+    ] = None,
     out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.yaml"),
+    url_from: Annotated[
+        str | None,
+        typer.Option(help="The environment variable that holds a database server's URL."),
+    ] = None,
+    schema: Annotated[str, typer.Option(help="The database's schemas, separated by commas.")] = "",
 ) -> None:
     """Look at the data and write a commented study file."""
-    print(f"Study file: {crossward.init(path, out)}. Settle each DECIDE in it, then run `check`.")
+    study = crossward.init(path, out, url_from=url_from, schema=_listed(schema))
+    print(f"Study file: {study}. Settle each DECIDE in it, then run `check`.")
 
 
 @app.command()
@@ -152,6 +161,42 @@ def predict(
         device=device or "auto",
     )
     printing.print_statuses(table, out)
+
+
+@app.command()
+def serve(
+    model: ModelFolder,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="Any address but loopback needs CROSSWARD_TOKEN and TLS.")
+    ] = "127.0.0.1",
+    certificate: Annotated[Path | None, typer.Option(help="For TLS, as a PEM file.")] = None,
+    key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
+    behind_proxy: Annotated[
+        bool, typer.Option("--behind-proxy", help="A proxy supplies TLS.")
+    ] = False,
+    log: Annotated[
+        Path | None, typer.Option(help="A private file that keeps what `monitor` needs.")
+    ] = None,
+    codes: Annotated[
+        Path | None, typer.Option(help="A table of names for the codes in FHIR bundles.")
+    ] = None,
+    device: Device = None,
+) -> None:
+    """Score records and FHIR bundles over HTTP."""
+    from crossward.serve.server import serve
+
+    serve(
+        model,
+        host=host,
+        port=port,
+        certificate=certificate,
+        key=key,
+        behind_proxy=behind_proxy,
+        log_file=log,
+        codes=codes,
+        device=device or "auto",
+    )
 
 
 @app.command()

@@ -16,10 +16,19 @@ from crossward.cohort.recordings import cut_recordings, in_order
 from crossward.cohort.settings import Task, Timing
 from crossward.cohort.shards import ID, SIZE, ShardedExamples
 from crossward.cohort.timeline import Timeline
+from crossward.data.arrays import EventArrays
 from crossward.data.infer_schema import infer_schema
 from crossward.data.parsing.names import header_key
 from crossward.data.records import Records
-from crossward.data.schema import IMPOSSIBLE, INPUT_SCHEMA, OPERAND, STATIC_PREFIX, Schema, without
+from crossward.data.schema import (
+    FAULTS,
+    IMPOSSIBLE,
+    INPUT_SCHEMA,
+    OPERAND,
+    STATIC_PREFIX,
+    Schema,
+    without_operands,
+)
 from crossward.data.store import Shards
 from crossward.outcomes.base import Outcome
 
@@ -81,9 +90,11 @@ def assemble(
                     yield _without_operands_of(part, unlike)
 
     def cleaned(inputs: pl.DataFrame) -> pl.DataFrame:
-        problems = schema.problems(inputs).filter(problem=IMPOSSIBLE)
-        impossible.update(problems["code"])
-        return without(inputs, problems)
+        is_impossible = schema.faults(EventArrays.of(inputs)) == FAULTS.index(IMPOSSIBLE)
+        if is_impossible.any():
+            impossible.update(inputs["code"].filter(is_impossible))
+            inputs = inputs.filter(~is_impossible)
+        return without_operands(inputs)
 
     overview = Examples.joined(list(parts(None, Records.in_overview)))
     schema = infer_schema(overview.events, points["subject"], accept)

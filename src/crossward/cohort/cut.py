@@ -1,7 +1,7 @@
 """The cut at the prediction time: the only way from records to a model's inputs."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 from crossward.cohort.settings import Timing
 from crossward.cohort.timeline import Timeline, in_hours, unrolled
 from crossward.data.codes import matching
+from crossward.data.columns import Columns
 from crossward.data.parsing.ids import NAMED_LIKE_AN_ID
 from crossward.data.parsing.names import header_key
 from crossward.data.parsing.times import looks_like_times
@@ -34,11 +35,12 @@ def cut_events(
     schema = pl.Schema([*INPUT_SCHEMA.items(), ("unit", pl.String())])
     firsts = timeline.edges[:-1]
     opening = points.select("stay", "row")[firsts]
-    parts = [_static(opening, code, values) for code, values in _static_values(records)]
+    statics = static_values(records.columns, records.data.static)
+    parts = [_static(opening, code, values) for code, values in statics]
     if records.events is not None:
         ignored = matching(records.events["code"], records.data.ignore)
         events = records.events.filter(~pl.col("code").is_in(ignored))
-        events = at_stay_end(records, events, KNOWN_AT_END)
+        events = at_stay_end(records.stays, records.discharges, events, KNOWN_AT_END)
         now = points["prediction_time"]
         since = points["start"] if timing.lookback is None else now - timing.lookback
         after_the_last = (now.shift() + timedelta(microseconds=1)).scatter(firsts, None)
@@ -50,7 +52,9 @@ def cut_events(
     return with_declared_units(records, points, inputs)
 
 
-def at_stay_end(records: Records, events: pl.DataFrame, late: pl.Expr) -> pl.DataFrame:
+def at_stay_end(
+    stays: pl.DataFrame, ends: pl.Series, events: pl.DataFrame, late: pl.Expr
+) -> pl.DataFrame:
     """Move the `late` rows to the end of their stay, and mark them as `moved`."""
     events = events.with_columns(moved=late)
     moved = events.filter("moved")
@@ -58,7 +62,7 @@ def at_stay_end(records: Records, events: pl.DataFrame, late: pl.Expr) -> pl.Dat
         return events
     log.info(f"{moved.height:,} billing codes or untimed rows count from the end of their stay.")
     # One that names no stay belongs to the last that began by that day. Its stamp may be a bare date.
-    stays = records.stays.select("subject", "start", during="stay").sort("start")
+    stays = stays.select("subject", "start", during="stay").sort("start")
     moved = (
         moved.with_columns(day_end=pl.col("time").dt.truncate("1d").dt.offset_by("1d"))
         .sort("day_end")
@@ -72,7 +76,7 @@ def at_stay_end(records: Records, events: pl.DataFrame, late: pl.Expr) -> pl.Dat
         )
     )
     stay = moved["stay"].fill_null(moved["during"])
-    end = records.discharges.gather(stay)
+    end = ends.gather(stay)
     # In a stay that is still open it is not yet known. Before any stay, its own time holds.
     moved = moved.with_columns(
         time=pl.when(end.is_not_null() | stay.is_null()).then(pl.max_horizontal("time", end))
@@ -82,10 +86,9 @@ def at_stay_end(records: Records, events: pl.DataFrame, late: pl.Expr) -> pl.Dat
     )
 
 
-def _static_values(records: Records) -> Iterator[tuple[str, pl.DataFrame]]:
+def static_values(columns: Columns, names: Sequence[str]) -> Iterator[tuple[str, pl.DataFrame]]:
     """Each static input, and each column that one is derived from."""
-    columns = records.columns
-    for name in records.data.static:
+    for name in names:
         if looks_like_times(columns.cells(name, "data.static")):
             raise InputError(
                 f"data.static: {columns.place(name)} holds dates, which would not carry over to other "
@@ -95,7 +98,7 @@ def _static_values(records: Records) -> Iterator[tuple[str, pl.DataFrame]]:
             header_key(name),
             columns.values(name, "data.static").with_columns(unit=columns.unit(name)),
         )
-    for name in columns.derivations(records.data.static):
+    for name in columns.derivations(names):
         for operand, values in columns.operands.get(f"data.derive.{name}", {}).items():
             if not columns.sources(
                 operand, "data"
@@ -116,20 +119,28 @@ def rows_between(
 ) -> tuple[pl.DataFrame, np.ndarray]:
     """Each point's rows from `since` to its prediction time, and the point's position for each."""
     owner = "subject" if records.shares_clock else "stay"
-    events, now = events.drop_nulls(owner), points["prediction_time"]
-    # With events sorted by owner and time, each point's inputs are one run of them.
-    moments, rank = np.unique(events["time"].to_numpy(), return_inverse=True)
-    stride = len(moments) + 1
-    keys = events[owner].to_numpy().astype(np.int64) * stride + rank
-    order = np.argsort(keys)
+    events = events.drop_nulls(owner)
     # A cohort numbers its subjects across sources, so the source's own number comes from the stay.
-    base = records.stays[owner].gather(points["stay"]).to_numpy().astype(np.int64) * stride
-    bounds = [moments.searchsorted(since.to_numpy()), moments.searchsorted(now.to_numpy(), "right")]
-    point, index = unrolled(*keys[order].searchsorted(base + np.array(bounds)))
-    return events[order[index]].with_columns(
-        row=points["row"].gather(point),
-        hours=in_hours((now.gather(point) - pl.col("time")).dt.total_microseconds()),
-    ), point
+    owners = records.stays[owner].gather(points["stay"])
+    columns = events[owner], events["time"], owners, since, points["prediction_time"]
+    point, index, hours = known_between(*(own.to_numpy() for own in columns))
+    return events[index].with_columns(row=points["row"].gather(point), hours=hours), point
+
+
+def known_between(
+    owner: np.ndarray, time: np.ndarray, point_owner: np.ndarray, since: np.ndarray, now: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each point and each of its owner's events from `since` to `now`: their places and hours."""
+    # With events sorted by owner and time, each point's inputs are one run of them.
+    moments, rank = np.unique(time, return_inverse=True)
+    stride = len(moments) + 1
+    keys = owner.astype(np.int64) * stride + rank
+    order = keys.argsort()
+    bounds = np.array([moments.searchsorted(since), moments.searchsorted(now, "right")])
+    point, index = unrolled(
+        *keys[order].searchsorted(point_owner.astype(np.int64) * stride + bounds)
+    )
+    return point, order[index], in_hours((now[point] - time[order[index]]).astype(np.int64))
 
 
 def with_declared_units(
@@ -138,11 +149,14 @@ def with_declared_units(
     """`data.units` states a unit where the file does not, for all sites or for one."""
     if not records.data.units:
         return inputs
-    sites = records.stays["site"].gather(points["stay"])
-    site = inputs["row"].replace_strict(points["row"], sites, return_dtype=pl.String)
+    site = records.stays["site"].gather(points["stay"].gather(inputs["row"]))
     for name, by_site in records.data.units.items():
-        codes = matching(inputs["code"], [name, STATIC_PREFIX + header_key(name)])
+        codes = matching(inputs["code"], as_event_or_static(name))
         declared = site.replace_strict(by_site, default=by_site.get(EVERY), return_dtype=pl.String)
         stated = pl.when(pl.col("code").is_in(codes)).then(declared)
         inputs = inputs.with_columns(pl.col("unit").fill_null(stated))
     return inputs
+
+
+def as_event_or_static(name: str) -> tuple[str, str]:
+    return name, STATIC_PREFIX + header_key(name)

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from crossward.cohort.timeline import Timeline, renumbered
+from crossward.data.arrays import EventArrays
 from crossward.data.schema import STATIC_PREFIX
 from crossward.errors import TrainingError
 from crossward.metrics.estimates import one_row_each
@@ -18,6 +19,7 @@ from crossward.outcomes.base import Outcome
 from crossward.outcomes.binary import BINARY
 
 T = TypeVar("T")
+Condition = pl.Expr | pl.Series | np.ndarray
 
 RECORDING_SCHEMA = pl.Schema(
     {
@@ -36,6 +38,7 @@ RECORDING_SCHEMA = pl.Schema(
         "span": pl.List(pl.Float64),
     }
 )
+NO_RECORDINGS = RECORDING_SCHEMA.to_frame()
 LABELLED = pl.col("label").is_not_null()
 FOLLOW_UP = ("days", "cause")  # see outcomes/survival.py
 LABELS = pl.selectors.by_name("label", *FOLLOW_UP, require_all=False)
@@ -59,7 +62,7 @@ class Examples:
 
     rows: pl.DataFrame
     events: pl.DataFrame
-    recordings: pl.DataFrame = field(default_factory=RECORDING_SCHEMA.to_frame)
+    recordings: pl.DataFrame = field(default_factory=NO_RECORDINGS.clone)
     cache: Path | None = None  # a private folder for prepared recordings
     outcome: Outcome = BINARY
     timeline: Timeline = NO_TIMES  # by default, each row is a stay of its own
@@ -79,6 +82,16 @@ class Examples:
         Where a stay has many rows, this is far larger than `events`.
         """
         return self.remembered("inputs", lambda: self.timeline.known(self.events))
+
+    @property
+    def arrays(self) -> EventArrays:
+        """The `events`."""
+        return self.__dict__.get("_arrays") or EventArrays.of(self.events)
+
+    def with_arrays(self, arrays: EventArrays) -> "Examples":
+        found = replace(self, events=arrays.frame())
+        found.__dict__["_arrays"] = arrays
+        return found
 
     @property
     def labels(self) -> np.ndarray:
@@ -112,11 +125,7 @@ class Examples:
 
     def thinned(self, most: int = PART_ROWS, seed: int = 0) -> "Examples":
         """With repeated predictions, about `most` rows, evenly spaced in each stay. All are as likely."""
-        return (
-            self
-            if (keep := self.spaced(most, seed)).all()
-            else self.filter(pl.lit(pl.Series(keep)))
-        )
+        return self if (keep := self.spaced(most, seed)).all() else self.filter(keep)
 
     def spaced(self, most: int = PART_ROWS, seed: int = 0) -> np.ndarray:
         """Which rows `thinned` keeps. On average a stay keeps at least one."""
@@ -127,7 +136,7 @@ class Examples:
 
     def last_rows(self) -> "Examples":
         """Of each stay."""
-        return self.filter(pl.lit(pl.Series(np.diff(self.timeline.stay, append=-1) != 0)))
+        return self.filter(np.diff(self.timeline.stay, append=-1) != 0)
 
     def apart(self) -> "Examples":
         """With each row as a stay of its own, which has a copy of all that the row knows."""
@@ -146,8 +155,8 @@ class Examples:
         """As many subjects as fit in memory, drawn at random or equally from each site."""
         return self
 
-    def filter(self, condition: pl.Expr) -> "Examples":
-        keep = self.rows.with_columns(keep=condition.fill_null(False))["keep"].to_numpy()
+    def filter(self, condition: Condition) -> "Examples":
+        keep = self.rows.with_columns(keep=condition)["keep"].fill_null(False).to_numpy()
         return replace(
             self,
             rows=self.rows.filter(keep),
@@ -175,9 +184,12 @@ class Examples:
             found if opening == start else found.filter(pl.int_range(pl.len()) >= start - opening)
         )
 
-    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Computed once for these examples, since several methods need the same features."""
-        memory = self.__dict__.setdefault("_memory", {})
+    def remembered(self, key: Hashable, compute: Callable[[], T], *, briefly: bool = False) -> T:
+        """Computed once for these examples, since several methods need the same features.
+
+        What is kept `briefly` lasts as long as a blinded copy, so while one ensemble predicts.
+        """
+        memory = self.__dict__.setdefault("_brief" if briefly else "_memory", {})
         if key not in memory:
             memory[key] = compute()
         return memory[key]

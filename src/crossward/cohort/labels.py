@@ -9,7 +9,7 @@ from crossward.cohort.follow_up import TOO_SOON, within_horizon
 from crossward.cohort.occurrences import occurrences
 from crossward.cohort.settings import Task
 from crossward.cohort.timing import follow_up_end, open_until, require_end
-from crossward.data.codes import billing, matching
+from crossward.data.codes import is_billed, matching
 from crossward.data.parsing.times import END_OF_DAY, TIME, is_day_end
 from crossward.data.records import Records
 from crossward.errors import InputError, suggest
@@ -61,20 +61,20 @@ def _first_event(records: Records, task: Task, names: list[str]) -> pl.Series:
     events, stays = records.events, records.stays
     if events is None:
         raise InputError(
-            f"task.events names event codes, but {records.data.path} has no events table. Add one, "
+            f"task.events names event codes, but {records.data.place} has no events table. Add one, "
             "or use kind: column."
         )
     for name in names:
         if not matching(records.codes["code"], [name]):
             raise InputError(
-                f"task.events: no event in {records.data.path} has the code {name!r}. "
+                f"task.events: no event in {records.data.place} has the code {name!r}. "
                 f"{suggest(name, records.codes['code'])}"
             )
     found = occurrences(
         records, events.filter(pl.col("code").is_in(matching(events["code"], names)))
     )
     late = found.filter(KNOWN_AT_END)
-    named = billing(late["code"], records.data.billing_codes)
+    named = matching(late["code"], records.data.billing_codes, is_billed)
     if (untimed := late.filter(pl.col("time").is_null() | pl.col("code").is_in(named))).height:
         raise InputError(
             f"task.events: some {untimed['code'][0]!r} events have no time or are billing codes, so "

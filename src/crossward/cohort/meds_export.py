@@ -175,7 +175,7 @@ class MedsWriter:
             events = events.filter(
                 ~pl.col("code").is_in(matching(events["code"], records.data.ignore))
             )
-            events = at_stay_end(records, events, KNOWN_AT_END)
+            events = at_stay_end(records.stays, records.discharges, events, KNOWN_AT_END)
             # One that names no stay takes its site and its subject from the subject's first.
             first = (
                 stays.sort("order").unique("subject", keep="first").select("subject", first="stay")

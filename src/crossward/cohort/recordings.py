@@ -36,7 +36,9 @@ def cut_recordings(records: Records, points: pl.DataFrame, timing: Timing) -> pl
             f"{untimed[0]} has no `time` column, so its recordings may come from after the "
             "prediction. Add one, or set `at_start: true` if each was made as its stay began."
         )
-    recordings = at_stay_end(records, recordings, pl.col("time").is_null())
+    recordings = at_stay_end(
+        records.stays, records.discharges, recordings, pl.col("time").is_null()
+    )
     now = points["prediction_time"]
     since = points["start"] if timing.lookback is None else now - timing.lookback
     # A signal that began earlier in the stay may still be running when the window opens.

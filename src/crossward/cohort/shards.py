@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from crossward.cohort.examples import Examples
+from crossward.cohort.examples import Condition, Examples
 from crossward.cohort.timeline import Timeline
 from crossward.data.parsing.files import write_parquet
 from crossward.data.store import Shards
@@ -40,7 +40,7 @@ class ShardedExamples(Examples):
     def events(self) -> pl.DataFrame:
         raise RuntimeError("These events are on disk: go through `parts` or `sample`.")
 
-    def filter(self, condition: pl.Expr) -> Examples:
+    def filter(self, condition: Condition) -> Examples:
         return ShardedExamples(self.bare.filter(condition), self.shards, self.whole)
 
     def with_rows(self, rows: pl.DataFrame, outcome: Outcome | None = None) -> Examples:
@@ -66,7 +66,7 @@ class ShardedExamples(Examples):
             .sort("turn")
         )
         turns = max(1, int((sizes[SIZE].cum_sum() <= SAMPLED_INPUTS).sum()))
-        return Examples.joined(list(self.filter(pl.lit(rows["turn"] <= turns)).parts()))
+        return Examples.joined(list(self.filter(rows["turn"] <= turns).parts()))
 
 
 def save_examples(examples: Examples, folder: Path) -> None:

@@ -10,18 +10,19 @@ import numpy as np
 import polars as pl
 
 from crossward.errors import InputError
+from crossward.metrics.ranges import changes
 
 HOUR = 3_600_000_000  # in microseconds
 MOST_COPIES = 200_000_000
 
 
 class Windows(NamedTuple):
-    """For each row and key that has any: the positions in `events` of the oldest and the latest it knows.
+    """For each row and key that has any: the positions of the oldest and the latest event it knows.
 
-    The events are in order of `group`, which is a stay and a key, and then of time.
+    They count in the `order` that sorts the events by `group`, a stay and a key, and then by time.
     """
 
-    events: pl.DataFrame
+    order: np.ndarray
     group: np.ndarray
     row: np.ndarray
     oldest: np.ndarray
@@ -80,38 +81,42 @@ class Timeline:
             np.cumsum(np.diff(stay, prepend=-1) > 0) - 1, self.elapsed[rows], self.lookback
         )
 
-    def times(self, events: pl.DataFrame) -> np.ndarray:
+    def times(self, row: np.ndarray, hours: np.ndarray) -> np.ndarray:
         """In microseconds since the stay began, so that an event on a boundary is placed exactly."""
-        before = np.rint(events["hours"].fill_null(0).to_numpy() * HOUR).astype(np.int64)
-        return self.elapsed[events["row"].to_numpy()] - before
+        return self.elapsed[row] - np.rint(np.where(np.isnan(hours), 0, hours) * HOUR).astype(
+            np.int64
+        )
 
-    def stops(self, events: pl.DataFrame) -> np.ndarray:
+    def stops(self, row: np.ndarray, hours: np.ndarray) -> np.ndarray:
         """For each event, one past the last row that knows it."""
-        stay = self.stay[events["row"].to_numpy()]
+        stay = self.stay[row]
         if self.lookback is None or not self.repeats:
             return self.edges[stay + 1]
-        expired = self._first_row(stay, self.times(events) + self.lookback + 1)
-        return np.where(events["hours"].is_null().to_numpy(), self.edges[stay + 1], expired)
+        expired = self._first_row(stay, self.times(row, hours) + self.lookback + 1)
+        return np.where(np.isnan(hours), self.edges[stay + 1], expired)
 
-    def counts(self, events: pl.DataFrame) -> np.ndarray:
-        """How many of them each row knows."""
+    def counts(self, row: np.ndarray, hours: np.ndarray) -> np.ndarray:
+        """How many of these events each row knows."""
         size = len(self.stay) + 1
-        first, stop = (
-            np.bincount(r, minlength=size) for r in (events["row"].to_numpy(), self.stops(events))
-        )
+        first, stop = (np.bincount(own, minlength=size) for own in (row, self.stops(row, hours)))
         return (first - stop).cumsum()[:-1]
+
+    def hours_before(self, later: np.ndarray, row: np.ndarray, hours: np.ndarray) -> np.ndarray:
+        """Each event's hours before another row of its stay."""
+        before = in_hours(self.elapsed[later] - self.times(row, hours))
+        return np.where(np.isnan(hours), np.nan, before)
 
     def seen_from(self, events: pl.DataFrame, row: np.ndarray) -> pl.DataFrame:
         """Each event under another row of its stay."""
-        hours = in_hours(pl.lit(pl.Series(self.elapsed[row] - self.times(events))))
-        return events.with_columns(
-            row=row.astype(np.uint32), hours=pl.when(pl.col("hours").is_not_null()).then(hours)
-        )
+        hours = pl.Series(self.hours_before(row, *stamps(events)), nan_to_null=True)
+        return events.with_columns(row=row.astype(np.uint32), hours=hours)
 
     def ages(self, events: pl.DataFrame) -> pl.Series:
         """Each event's hours before the last prediction that knows it."""
         events = events.select("row", "hours").drop_nulls()
-        return (self.seen_from(events, self.stops(events) - 1) if self.repeats else events)["hours"]
+        return (
+            self.seen_from(events, self.stops(*stamps(events)) - 1) if self.repeats else events
+        )["hours"]
 
     def kept(self, events: pl.DataFrame, keep: np.ndarray) -> pl.DataFrame:
         """The events for `self[keep]`. One whose row goes passes to the next that knows it."""
@@ -119,14 +124,14 @@ class Timeline:
         if not (self.repeats and np.diff(keep)[np.diff(self.stay) == 0].any()):
             return renumbered(events, keep)
         following = np.append(np.flatnonzero(keep), len(keep))[(keep.cumsum() - keep)[row]]
-        is_known = following < self.stops(events)
+        is_known = following < self.stops(*stamps(events))
         moved = renumbered(self.seen_from(events.filter(is_known), following[is_known]), keep)
         return moved if self[keep].repeats else _by_row_and_code(moved)
 
     def delayed(self, events: pl.DataFrame, hours: float) -> pl.DataFrame:
         """The events as they would be known if each were stamped this much later."""
         events, row = events.with_columns(pl.col("hours") - hours), events["row"].to_numpy()
-        row = np.maximum(row, self._first_row(self.stay[row], self.times(events)))
+        row = np.maximum(row, self._first_row(self.stay[row], self.times(*stamps(events))))
         is_known = row < self.edges[self.stay[events["row"].to_numpy()] + 1]
         return self.seen_from(events.filter(is_known), row[is_known]).sort(
             "row", maintain_order=True
@@ -136,32 +141,34 @@ class Timeline:
         """A copy of each event for every row that knows it, in order of row and code."""
         if not self.repeats:
             return events
-        index, row = unrolled(events["row"].to_numpy(), self.stops(events))
+        index, row = unrolled(events["row"].to_numpy(), self.stops(*stamps(events)))
         return _by_row_and_code(self.seen_from(events[index], row))
 
     def apart(self) -> "Timeline":
         """For the events that `known` gives: each row is a stay of its own."""
         return replace(self, stay=np.arange(len(self.stay)))
 
-    def windows(self, events: pl.DataFrame, key: np.ndarray) -> Windows:
+    def windows(self, row: np.ndarray, hours: np.ndarray, key: np.ndarray) -> Windows:
         """`key` is a number from 0 for each event. A static input's window has only its latest value."""
-        group = self.stay[events["row"].to_numpy()] * (int(key.max(initial=0)) + 1) + key
+        group = self.stay[row] * (int(key.max(initial=0)) + 1) + key
         order = group.argsort(kind="stable")
-        events, opens = events[order], np.diff(group[order], prepend=-1) > 0
-        group, first, stop = opens.cumsum() - 1, events["row"].to_numpy(), self.stops(events)
+        first, hours, opens = row[order], hours[order], changes(group[order])
+        group, stop = opens.cumsum() - 1, self.stops(first, hours)
         # An event is its key's latest until the next one comes.
-        until = np.where(np.roll(opens, -1), stop, np.minimum(stop, np.roll(first, -1)))
+        until = stop.copy()
+        np.minimum(stop[:-1], first[1:], out=until[:-1], where=~opens[1:])
         latest, row = unrolled(first, until)
         stride = len(self.stay) + 1
         oldest = (group * stride + stop).searchsorted(group[latest] * stride + row, "right")
-        is_static = events["hours"].is_null().to_numpy()[latest]
-        return Windows(events, group, row, np.where(is_static, latest, oldest), latest)
+        return Windows(order, group, row, np.where(np.isnan(hours[latest]), latest, oldest), latest)
 
     def one_each(self, events: pl.DataFrame, *by: str, oldest: bool = False) -> pl.DataFrame:
         """For each row, the latest or `oldest` event that it knows with each value of these columns."""
         key = events.select(pl.struct(by).rank("dense") if len(by) > 1 else _number(by[0]))
-        found = self.windows(events, key.to_series().to_numpy())
-        return self.seen_from(found.events[found.oldest if oldest else found.latest], found.row)
+        found = self.windows(*stamps(events), key.to_series().to_numpy())
+        return self.seen_from(
+            events[found.order[found.oldest if oldest else found.latest]], found.row
+        )
 
     def _first_row(self, stay: np.ndarray, time: np.ndarray) -> np.ndarray:
         """Of each stay at or after each time, or else the row after its last."""
@@ -182,9 +189,14 @@ def unrolled(first: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return index, np.arange(len(index)) + (first - (counts.cumsum() - counts))[index]
 
 
-def in_hours(microseconds: pl.Expr) -> pl.Expr:
+def stamps(events: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Their rows and hours, with NaN for a static input."""
+    return events["row"].to_numpy(), events["hours"].to_numpy()
+
+
+def in_hours(microseconds: np.ndarray) -> np.ndarray:
     """Always by the same arithmetic, since an edge between two token windows is some event's own hours."""
-    return microseconds / float(HOUR)
+    return microseconds * (1 / HOUR)
 
 
 def renumbered(table: pl.DataFrame, keep: np.ndarray) -> pl.DataFrame:

@@ -18,13 +18,13 @@ MOST_POINTS = 20_000_000
 def prediction_points(
     records: Records,
     timing: Timing,
-    until: pl.Series | None = None,
+    now: pl.Series | None = None,
     followed: pl.Series | None = None,
 ) -> pl.DataFrame:
     """The stays, with a row for each `prediction_time`. Every stay has at least one.
 
-    Repeated predictions run to the stay's end; in an open stay, to `until`, or else for as long as
-    it was `followed`, or else to its last event.
+    Repeated predictions run to the stay's end, or in an open stay for as long as it was `followed`,
+    or else to its last event. With `now` they stop at that moment, and it has one of its own.
     """
     at, stays = timing.predict_at, records.stays
     if records.is_timed and at is None:
@@ -42,12 +42,12 @@ def prediction_points(
         return stays.with_columns(prediction_time=pl.col("start") + at)
     if not isinstance(at, Every):
         return stays.with_columns(prediction_time="end")
-    if until is None:
+    if now is None:
         require_end(records, "Predicting every few hours")
         last = stays["end"] if followed is None else stays["end"].fill_null(followed)
         last = last.fill_null(_last_event(records))
     else:
-        last = pl.select(pl.min_horizontal(stays["end"], until)).to_series()
+        last = pl.select(pl.min_horizontal(stays["end"], now)).to_series()
     step = at.every // timedelta(microseconds=1)
     counts = ((last - stays["start"]).dt.total_microseconds() // step).fill_null(1).clip(1)
     if counts.sum() > MOST_POINTS:
@@ -57,7 +57,12 @@ def prediction_points(
         )
     points = stays.with_columns(number=pl.int_ranges(1, counts + 1)).explode("number")
     elapsed = pl.duration(microseconds=pl.col("number") * step)
-    return points.with_columns(prediction_time=pl.col("start") + elapsed).drop("number")
+    points = points.with_columns(prediction_time=pl.col("start") + elapsed).drop("number")
+    if now is None:
+        return points
+    time, stay = points["prediction_time"], points["stay"]
+    earlier = points.filter((time < now.gather(stay)) & (time <= last.gather(stay)))
+    return pl.concat([earlier, stays.with_columns(prediction_time=now)])
 
 
 def event_window(timing: Timing, outcomes: Iterable[str] = ()) -> EventWindow:

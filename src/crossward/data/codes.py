@@ -1,25 +1,38 @@
 """Naming event codes: the study's code map, and patterns."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
 
+from crossward.data import dictionary
 from crossward.data.parsing.files import read_table
 from crossward.data.parsing.names import find_column
 from crossward.data.settings import DataSettings
 from crossward.errors import InputError
 
+Test = Callable[[str, tuple[str, ...]], bool]
 
-def matching(codes: pl.Series, patterns: Iterable[str]) -> list[str]:
-    """The codes that the patterns name, in any letter case. A final `*` stands for any ending."""
-    if not (patterns := [pattern.lower() for pattern in patterns]):
+
+def is_named(code: str, patterns: tuple[str, ...]) -> bool:
+    """In any letter case. A final `*` stands for any ending."""
+    whole, starts = _parsed(patterns)
+    return (code := code.lower()) in whole or code.startswith(starts)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(patterns: tuple[str, ...]) -> tuple[set[str], tuple[str, ...]]:
+    lower = {pattern.lower() for pattern in patterns}
+    return lower, tuple(pattern[:-1] for pattern in lower if pattern.endswith("*"))
+
+
+def matching(codes: pl.Series, patterns: Iterable[str], test: Test = is_named) -> list[str]:
+    """The codes that the patterns name."""
+    if not (patterns := tuple(patterns)):
         return []
-    distinct = codes.unique().cast(pl.String).to_frame("code")
-    lower = pl.col("code").str.to_lowercase()
-    starts = [lower.str.starts_with(pattern[:-1]) for pattern in patterns if pattern.endswith("*")]
-    named = distinct.filter(pl.any_horizontal(lower.is_in(patterns), *starts))
-    return named["code"].sort().to_list()
+    distinct = codes.unique().drop_nulls().cast(pl.String)
+    return sorted(code for code in distinct.to_list() if test(code, patterns))
 
 
 def is_coded(events: pl.DataFrame, patterns: Iterable[str]) -> pl.Expr:
@@ -27,12 +40,9 @@ def is_coded(events: pl.DataFrame, patterns: Iterable[str]) -> pl.Expr:
     return pl.col("code").is_in(matching(events["code"], patterns))
 
 
-def billing(codes: pl.Series, patterns: Iterable[str]) -> list[str]:
-    """The codes that the patterns name, with or without their table's prefix: `OBSERVATION//DRG`."""
-    distinct, patterns = codes.unique().cast(pl.String), list(patterns)
-    bare = distinct.str.replace("^.*?//", "")
-    named = distinct.is_in(matching(distinct, patterns)) | bare.is_in(matching(bare, patterns))
-    return distinct.filter(named).to_list()
+def is_billed(code: str, patterns: tuple[str, ...]) -> bool:
+    """Whether they name it, with or without its table's prefix: `OBSERVATION//DRG`."""
+    return is_named(code, patterns) or is_named(code.split("//", 1)[-1], patterns)
 
 
 def code_map(data: DataSettings) -> tuple[dict[str, str], dict[str, str]]:
@@ -55,3 +65,15 @@ def code_map(data: DataSettings) -> tuple[dict[str, str], dict[str, str]]:
         raise InputError(f"data.codes: {data.codes} maps {twice[0]!r} in two ways. Keep one.")
     names, units = table.select("code", "name"), table.select("code", "unit").drop_nulls()
     return dict(names.rows()), dict(units.rows())
+
+
+def only_codes(data: DataSettings) -> list[str]:
+    """The patterns that `data.only` stands for."""
+    named = dictionary.event_names() if "dictionary" in data.only else []
+    return [name for name in data.only if name != "dictionary"] + named
+
+
+def may_be_needed(codes: pl.Series, data: DataSettings) -> pl.Series:
+    """Of a source's codes, before the study renames any. A blank is one that cannot be told yet."""
+    needed = codes.is_in(matching(codes, [*only_codes(data), *code_map(data)[0]]))
+    return needed.fill_null(True) | (codes == "")

@@ -12,9 +12,9 @@ from crossward.data.parsing.cells import (
     NO_NUMBER,
     as_text,
     read_truth,
+    read_units,
     read_values,
     with_levels,
-    without_blanks,
     without_sentinels,
 )
 from crossward.data.parsing.expression_types import choose_kinds
@@ -187,7 +187,7 @@ class Columns:
         stated = None if self.is_derived(name) else unit_column(self.table.columns, name)
         if stated is None:
             return None
-        return with_levels(without_blanks(as_text(self.table[stated])), self.data.unit_names)
+        return read_units(self.table[stated], self.data.unit_names)
 
     def read(self, sql: str, key: str) -> pl.Series:
         """A column as it is written, or else the value of an expression."""

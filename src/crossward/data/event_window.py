@@ -89,7 +89,7 @@ class EventCoverage:
             ledger.doubt(
                 "events",
                 "Most events fall after the end of their own stay",
-                f"In {self.columns.data.path} that is {self.after:,} of {self.events:,}. Check "
+                f"In {self.columns.data.place} that is {self.after:,} of {self.events:,}. Check "
                 "data.time_unit, data.date_order and the stays' ends.",
             )
         expected = self.events or (self.is_extract and not has_outcomes)
@@ -98,6 +98,6 @@ class EventCoverage:
             ledger.doubt(
                 "events",
                 "Few patients have any event in their stay",
-                f"In {self.columns.data.path} it is {covered:,} of {subjects:,}. Check that the "
+                f"In {self.columns.data.place} it is {covered:,} of {subjects:,}. Check that the "
                 "events were exported whole, with the ids, dates and time unit of the stays.",
             )

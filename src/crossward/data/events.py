@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 import polars as pl
 
-from crossward.data import dictionary
-from crossward.data.codes import billing, code_map, is_coded, matching
+from crossward.data.codes import code_map, is_billed, is_coded, matching, only_codes
 from crossward.data.columns import Columns
 from crossward.data.event_window import EVERYTHING, EventCoverage, EventWindow, Spans
 from crossward.data.ledger import LINE, Account
 from crossward.data.owners import Owners, require_filled, shares_clock
 from crossward.data.parsing.cells import (
     as_text,
+    read_units,
     read_values,
     with_levels,
-    without_blanks,
     without_sentinels,
 )
 from crossward.data.parsing.times import TIME
@@ -62,8 +61,7 @@ def read_events(
 ) -> Events:
     """The events in the window. If there are more than `spill` allows, they go to its store."""
     data, namer = columns.data, _Namer(columns.data)
-    only = [n for n in data.only if n != "dictionary"] + [*window.codes]
-    only += dictionary.event_names() if "dictionary" in data.only else []
+    only = [*only_codes(data), *window.codes]
     ignore = () if window == EVERYTHING else data.ignore
     owner = "subject" if shares_clock(stays, columns) else "stay"
     spans, coverage = Spans(stays, window, owner), EventCoverage(stays, columns, owner)
@@ -80,8 +78,8 @@ def read_events(
         distinct = batch["code"].unique()
         is_outcome = code.is_in(matching(distinct, window.codes))
         is_ignored = code.is_in(matching(distinct, ignore)) & ~is_outcome
-        billed = code.is_in(billing(distinct, data.billing_codes))
-        details = _values(batch, account.name, data).hstack(
+        billed = code.is_in(matching(distinct, data.billing_codes, is_billed))
+        details = event_values(batch, account.name, data).hstack(
             batch.select(
                 pl.selectors.by_name("code", "unit", LINE, require_all=False),
                 billed=billed | _mark(batch, "billed"),
@@ -128,7 +126,7 @@ class _Namer:
         code = batch["code"] if batch["code"].dtype == pl.String else as_text(batch["code"])
         unit = pl.lit(None, pl.String)
         if "unit" in batch.columns:
-            unit = pl.lit(with_levels(without_blanks(as_text(batch["unit"])), self.unit_names))
+            unit = pl.lit(read_units(batch["unit"], self.unit_names))
         if self.names:
             written = code.str.to_lowercase()
             self.mapped |= set(written.unique()) & self.names.keys()
@@ -173,7 +171,7 @@ def _for_labels(events: pl.DataFrame, window: EventWindow, owner: str) -> pl.Dat
     return events.filter(needed)
 
 
-def _values(table: pl.DataFrame, where: str, data: DataSettings) -> pl.DataFrame:
+def event_values(table: pl.DataFrame, where: str, data: DataSettings) -> pl.DataFrame:
     blank = pl.repeat(None, table.height, dtype=pl.Float64, eager=True)
     code = table["code"]
     cells = without_sentinels(table.get_column("value", default=blank), data.missing.get(EVERY, ()))

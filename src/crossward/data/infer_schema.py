@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from crossward.data import dictionary
+from crossward.data.arrays import CODES
 from crossward.data.ledger import is_accepted, stop_unless_accepted
 from crossward.data.parsing.cells import AS_DIGITS, NO_NUMBER, SEX_COLUMNS, SEXES, TRUTH
 from crossward.data.parsing.units import conversion, spelling
@@ -23,7 +24,6 @@ from crossward.data.schema import (
 )
 from crossward.settings import MIN_CELL_COUNT, SMALL_SAMPLE
 
-CODES = [float(code) for code in range(-2, 10)]
 SEX_CODES = [STATIC_PREFIX + name for name in SEX_COLUMNS]
 JUST_OUTSIDE, MOSTLY_OUTSIDE = 0.01, 0.2  # shares of a variable's values
 

@@ -2,20 +2,23 @@
 
 import polars as pl
 
+from crossward.data.formats.sql_tables import locate, read_whole
 from crossward.data.ledger import Ledger
-from crossward.data.parsing.files import read_table
 from crossward.data.parsing.ids import as_ids, require_own_column, require_undamaged
 from crossward.data.parsing.names import find_column
 from crossward.data.settings import DataSettings
+from crossward.data.sql.warehouse import Warehouse
 from crossward.errors import InputError, suggest
 
 
-def with_joins(stays: pl.DataFrame, where: str, data: DataSettings, ledger: Ledger) -> pl.DataFrame:
+def with_joins(
+    stays: pl.DataFrame, where: str, data: DataSettings, ledger: Ledger, warehouse: Warehouse | None
+) -> pl.DataFrame:
     """A stay with no match gets blanks. A column that the stays already have is not replaced."""
-    for join in data.join:
-        path = data.folder / join.file
+    for number, join in enumerate(data.join, start=1):
+        path = locate(join, f"join query {number}", data, warehouse)
         account = ledger.account(path)
-        other = account.take(read_table(path, *join.by.values()))
+        other = account.take(read_whole(path, data, *join.by.values()))
         ours = [find_column(stays.columns, n) or data.columns.get(n, n) for n in join.by]
         left, right = _keys(stays, ours, where), _keys(other, list(join.by.values()), str(path))
         if right.drop_nulls().is_duplicated().any():

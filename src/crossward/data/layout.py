@@ -1,6 +1,7 @@
 """Guessing a data set's format, and which of its tables are the stays and the events."""
 
 import re
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from crossward.data.parsing.ids import looks_like_subjects
 from crossward.data.parsing.names import LOOKALIKES, header_key, lookalikes
 from crossward.data.parsing.times import looks_like_times
 from crossward.data.settings import EVENT_COLUMNS
+from crossward.data.sql.table import SqlTable
+from crossward.data.sql.warehouse import Warehouse
 from crossward.errors import InputError, quoted
 
 # Other names for our columns, the likeliest first.
@@ -47,22 +50,20 @@ NOT_A_SITE = (
     r"|tumou?r|infect|surg|injur|lesion|primary|birth|ascites|parasit|arm|county|area"
 )
 MOST_SITES, FEWEST_AT_A_SITE = 2000, 10  # on average
+MOST_TABLES, ROWS_TO_SEE = 200, 20_000  # of a database
 MIMIC_TABLES = {"labevents", "icustays", "d_labitems", "diagnoses_icd"}
 EICU_TABLES = {"vitalperiodic", "vitalaperiodic", "apacheapsvar", "lab", "hospital"}
 
 
-def recognise(path: Path) -> str:
+def recognise(path: Path, warehouse: Warehouse | None = None) -> str:
+    if warehouse:
+        return _by_tables(warehouse.tables.keys()) or "tables"
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder of exports, or one table.")
-    names = tables_under(path).keys()
     if any((path / "data").rglob("*.parquet")) and (path / "metadata").is_dir():
         return "meds"
-    if {"person", "visit_occurrence"} <= names:
-        return "omop"
-    if "admissions" in names and names & MIMIC_TABLES:
-        return "mimic4"
-    if "patient" in names and names & EICU_TABLES:
-        return "eicu"
+    if found := _by_tables(tables_under(path).keys()):
+        return found
     if any(path.glob("set-?/[0-9]*.txt")):
         return "physionet2012"
     if any(path.glob("*/p*.psv")) or any(path.glob("p*.psv")):
@@ -72,11 +73,23 @@ def recognise(path: Path) -> str:
     return "tables"
 
 
+def _by_tables(names: Set[str]) -> str | None:
+    if {"person", "visit_occurrence"} <= names:
+        return "omop"
+    if "admissions" in names and names & MIMIC_TABLES:
+        return "mimic4"
+    return "eicu" if "patient" in names and names & EICU_TABLES else None
+
+
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    path: Path | SqlTable
     head: pl.DataFrame
     found: dict[str, str]
+
+    @property
+    def title(self) -> str | None:
+        return table_name(self.path) if isinstance(self.path, Path) else self.path.name.lower()
 
     def mapping(self, ours: tuple[str, ...]) -> dict[str, str]:
         return {
@@ -98,15 +111,32 @@ def table_folders(path: Path) -> list[Path]:
     return sorted({leaf.parent for leaf in leaves})
 
 
-def guess_layout(path: Path) -> tuple[dict[str, Any], list[str]]:
-    """The keys of a `data` section, and the names of the files that it leaves out."""
+def guess_layout(
+    path: Path, warehouse: Warehouse | None = None
+) -> tuple[dict[str, Any], list[str]]:
+    """The keys of a `data` section, and the names of the tables that it leaves out."""
+    if warehouse:
+        if (
+            not 0
+            < len(found := [table for own in warehouse.tables.values() for table in own])
+            <= MOST_TABLES
+        ):
+            raise InputError(
+                f"{warehouse.name} has {len(found):,} tables, and `init` looks at 1 to {MOST_TABLES}. "
+                f"Choose a --schema, or write the study file yourself.{warehouse.hint}"
+            )
+        return _layout(found, warehouse.name)
     if path.is_file():
-        return {"columns": _with_site(_stays([_table(path)], path)).mapping(OF_STAYS)}, []
+        return {"columns": _with_site(_stays([_table(path)], str(path))).mapping(OF_STAYS)}, []
     files = sorted(filter(table_name, path.iterdir()))
     if not files:  # a folder for each hospital, of which the first stands for all
         return guess_layout(
             min(p for p in path.iterdir() if p.is_dir() and any(map(table_name, p.iterdir())))
         )
+    return _layout(files, str(path))
+
+
+def _layout(files: Sequence[Path | SqlTable], path: str) -> tuple[dict[str, Any], list[str]]:
     tables, unread = [], []
     for file in files:
         try:
@@ -125,7 +155,7 @@ def guess_layout(path: Path) -> tuple[dict[str, Any], list[str]]:
     }
     key = stays.found.get("stay_id") or stays.found.get("subject_id")
     alike = [t for t in tables if t.head.columns == stays.head.columns]
-    for table in (t for t in tables if t not in alike and table_name(t.path) != "recordings"):
+    for table in (t for t in tables if t not in alike and t.title != "recordings"):
         if "time" in table.found and "subject_id" in table.found and not _has_outcome(table):
             mapping = table.mapping(EVENT_COLUMNS)
             own = {n: name for n, name in mapping.items() if keys["columns"].get(n) != name}
@@ -136,13 +166,17 @@ def guess_layout(path: Path) -> tuple[dict[str, Any], list[str]]:
             keys["join"].append({"file": table.path.name, "by": key})
         else:
             unread.append(table.path)
-    if len(alike) > 1:
+    if isinstance(stays.path, SqlTable):
+        unread += [table.path for table in alike if table is not stays]
+    elif len(alike) > 1:
         keys = _with_wildcards(keys, [table.path.name for table in alike])
     return {name: value for name, value in keys.items() if value}, [file.name for file in unread]
 
 
-def _table(path: Path) -> Table:
-    head = next(read_batches(path))
+def _table(path: Path | SqlTable) -> Table:
+    head = next(read_batches(path)) if isinstance(path, Path) else path.head(ROWS_TO_SEE)
+    if head.is_empty():
+        raise InputError(f"{path} has no rows.")
     keys = {header_key(name): name for name in head.columns}
     rows = without_repeats(head, Account(path.name))
     # An id is never blank, and a column of times holds no words.
@@ -221,11 +255,11 @@ def _has_outcome(table: Table) -> bool:
     )
 
 
-def _stays(tables: list[Table], path: Path) -> Table:
+def _stays(tables: list[Table], path: str) -> Table:
     def fit(table: Table) -> tuple[bool, bool, int, int]:
         is_events = "time" in table.found and "start" not in table.found
         return (
-            table_name(table.path) == "stays",
+            table.title == "stays",
             not is_events,
             len(table.found.keys() & OF_STAYS),
             table.head.width,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from crossward.data.parsing.names import header_key
-from crossward.errors import InputError
+from crossward.errors import Doubt
 
 # Where one row of a file gives several events, this column tells which row of the batch it was.
 LINE = "line"
@@ -78,5 +78,6 @@ def stop_unless_accepted(name: str, finding: str, remedy: str, accept: Iterable[
     """Gives a sentence for the report. Only the `remedy` may show an id, a cell or a path."""
     if not is_accepted(name, accept):
         listed = name if name.replace(".", "_").isidentifier() else repr(name)
-        raise InputError(f"{finding}. {remedy} If it is as it should be, add `accept: [{listed}]`.")
+        message = f"{finding}. {remedy} If it is as it should be, add `accept: [{listed}]`."
+        raise Doubt(message, name, finding)
     return f"{finding}. The study file accepts this."

@@ -21,6 +21,7 @@ from crossward.data.formats import (
     omop,
     physionet2012,
     physionet2019,
+    sql_tables,
     tables,
 )
 from crossward.data.joins import with_joins
@@ -30,6 +31,7 @@ from crossward.data.parsing.names import require_columns
 from crossward.data.recordings import read_recordings
 from crossward.data.records import Records, Tables
 from crossward.data.settings import EVERY, DataSettings
+from crossward.data.sql.warehouse import Warehouse
 from crossward.data.stays import read_stays
 from crossward.data.store import SpillPolicy
 from crossward.errors import InputError, quoted, suggest
@@ -73,13 +75,22 @@ def read_records(
 ) -> Records:
     """With no `window`, only the stays are read. `kinds` fixes how expressions read their columns."""
     ledger = Ledger(data.accept)
+    warehouse = Warehouse.of(data)
+    # A database leaves out the codes that are not in `only`, so it must know of the outcomes' too.
+    asked = (
+        data.model_copy(update={"only": (*data.only, *window.codes)})
+        if window and data.only
+        else data
+    )
     if isinstance(data, frames.FrameData):
         raw = frames.read(data, ledger)
+    elif warehouse and data.format == "tables":
+        raw = sql_tables.read(asked, ledger, warehouse)
     else:
-        raw = READERS[data.format](data, ledger, dictionary)
+        raw = READERS[data.format](asked, ledger, dictionary)
     unset = {key: value for key, value in raw.implies.items() if not getattr(data, key)}
     data = data.model_copy(update=unset)
-    table = with_joins(raw.stays, raw.where, data, ledger)
+    table = with_joins(raw.stays, raw.where, data, ledger, warehouse)
     columns = Columns(table, raw.where, data, kinds or {}, ledger)
     if (raw.events or raw.recordings) and not columns.has("subject_id"):
         require_columns([], table, raw.where, "subject_id")
@@ -108,7 +119,7 @@ def read_sources(
     """A study's sources, for training."""
     sources = []
     for source in (separate := separate_sources(data)):
-        log.info(f"Reading {source.path}")
+        log.info(f"Reading {source.place}")
         own_share = spill and replace(spill, share=1 / len(separate))
         sources.append(read_records(source, window, spill=own_share))
         # A new patient may have no events yet, but an extract to train on has some.

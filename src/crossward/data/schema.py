@@ -1,12 +1,15 @@
 """The schema: what each input is. It is learned once, saved in the model, and the judge at scoring."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from crossward.data import dictionary
+from crossward.data.arrays import Cell, EventArrays
 from crossward.data.ledger import is_accepted, stop_unless_accepted
 from crossward.data.parsing.cells import BLANKS, NO_NUMBER
 from crossward.data.parsing.units import conversion, spelling
@@ -26,6 +29,7 @@ STATIC_PREFIX = "stay."
 # Between a derived input's name and that of a column which it is made from. The schema checks both.
 OPERAND = " from column "
 IMPOSSIBLE, UNLISTED, BLANK = "impossible", "unlisted", "blank"
+FAULTS = (None, IMPOSSIBLE, UNLISTED, BLANK)
 IS_STATIC = pl.col("code").str.starts_with(STATIC_PREFIX)
 # A cell as one of its variable's levels.
 LEVEL = pl.coalesce("category", pl.col("value").cast(pl.String).str.strip_suffix(".0"))
@@ -51,6 +55,27 @@ class Variable(Settings):
     has_rare_levels: bool = False  # so that another level is no surprise
     possible: tuple[float, float] | None = None
     may_be_blank: bool = True
+
+    def respelt(self, cell: Cell) -> Cell:
+        if cell.category is not None and cell.number is not None and self.kind != "category":
+            cell = cell._replace(category=None)  # `> 89` and `4.2 H` are numbers here
+        if (level := self.spellings.get(cell.level or "")) is None:
+            return cell
+        return Cell(cell.code, number=level) if self.kind == "binary" else Cell(cell.code, level)
+
+    def fault(self, cell: Cell, *, rare_too: bool) -> str | None:
+        """But for an impossible value."""
+        if cell.level is None:
+            return None if self.may_be_blank else BLANK
+        if self.kind == "number" and cell.number is not None:
+            return None
+        if self.levels is None or cell.level in self.levels or cell.category in BLANKS:
+            return None
+        is_missing = cell.category in NO_NUMBER and self.kind != "category"
+        return None if is_missing or (self.has_rare_levels and not rare_too) else UNLISTED
+
+
+_ANY = Variable(kind="category")  # for a code that the schema lacks
 
 
 class Schema(Settings):
@@ -81,96 +106,73 @@ class Schema(Settings):
         return Schema(variables=kept, unknown_share=unknown_share, operand_scales=operand_scales)
 
     def convert(self, inputs: pl.DataFrame, accept: Sequence[str] | None) -> pl.DataFrame:
+        return self.converted(EventArrays.of(inputs), accept).frame()
+
+    def converted(self, inputs: EventArrays, accept: Sequence[str] | None) -> EventArrays:
         """The inputs in the schema's units and spellings, sorted. Nothing is dropped.
 
         A unit that cannot be converted stops the study. If it is in `accept`, or that is None, its
         values become the variable `code [unit]`.
         """
-        inputs = self._in_spellings(self._in_units(inputs, accept))
-        # Numbers sort much faster than text.
-        codes = inputs["code"].unique().sort()
-        number = pl.col("code").cast(pl.Enum(codes)).to_physical()
-        key = pl.col("row").cast(pl.UInt64) * len(codes) + number
-        order = [key, -pl.col("hours"), "value", *(["category"] * bool(inputs["category"].count()))]
-        return inputs.select(INPUT_SCHEMA.names()).sort(order)
+        return self._in_spellings(self._in_units(inputs, accept)).in_order()
+
+    def faults(
+        self, inputs: EventArrays, accept: Sequence[str] = (), *, rare_too: bool = False
+    ) -> np.ndarray:
+        """For each converted input, the position in FAULTS of what the schema has against it.
+
+        With `rare_too`, that includes any but the common levels of a column that an input is made from.
+        """
+        variables = [self.variables.get(cell.code, _ANY) for cell in inputs.cells]
+        faults, limits = [], []
+        for cell, variable in zip(inputs.cells, variables, strict=True):
+            faults.append(FAULTS.index(variable.fault(cell, rare_too=rare_too)))
+            limits.append(
+                None if accept and is_accepted(name_of(cell.code), accept) else variable.possible
+            )
+        return np.where(
+            outside(inputs, limits), FAULTS.index(IMPOSSIBLE), inputs.spread(faults, np.int8)
+        )
 
     def problems(
-        self, inputs: pl.DataFrame, accept: Iterable[str] = (), *, rare_too: bool = False
+        self, inputs: pl.DataFrame, accept: Sequence[str] = (), *, rare_too: bool = False
     ) -> pl.DataFrame:
-        """The converted inputs that the schema does not allow, with their `position` and `problem`.
+        """The inputs that have `faults`, with their `position` and `problem`."""
+        faults = self.faults(EventArrays.of(inputs), accept, rare_too=rare_too)
+        return problem_table(inputs, faults, FAULTS)
 
-        With `rare_too`, so is any level but the common ones of a column that an input is derived from.
-        """
-        rows = []
-        for code, variable in self.variables.items():
-            possible = None if is_accepted(name_of(code), accept) else variable.possible
-            closed = variable.levels is not None and (rare_too or not variable.has_rare_levels)
-            low, high = possible or (None, None)
-            rows.append((code, variable.kind, low, high, closed, variable.may_be_blank))
-        rules = pl.DataFrame(
-            rows,
-            {"code": pl.String, "kind": pl.String, "low": pl.Float64, "high": pl.Float64}
-            | {"closed": pl.Boolean, "may_be_blank": pl.Boolean},
-            orient="row",
-        )
-        levels = [
-            f"{code}={level}"
-            for code, variable in self.variables.items()
-            for level in variable.levels or ()
-        ]
-        value, category, kind = pl.col("value"), pl.col("category"), pl.col("kind")
-        impossible = (value < pl.col("low")) | (value > pl.col("high"))
-        blank = value.is_null() & category.is_null() & ~pl.col("may_be_blank")
-        has_level = pl.col("closed") & ((kind != "number") | value.is_null())
-        missing = category.is_in(BLANKS) | (category.is_in(NO_NUMBER) & (kind != "category"))
-        listed = (pl.col("code") + "=" + LEVEL).is_in(levels) | missing.fill_null(False)
-        problem = (
-            pl.when(impossible)
-            .then(pl.lit(IMPOSSIBLE))
-            .when(blank)
-            .then(pl.lit(BLANK))
-            .when(has_level & ~listed)
-            .then(pl.lit(UNLISTED))
-        )
-        return (
-            inputs.lazy()
-            .with_row_index("position")
-            .join(rules.lazy(), on="code")
-            .filter(impossible | blank | has_level)
-            .collect()
-            .select("position", *INPUT_SCHEMA.names(), problem=problem)
-            .drop_nulls("problem")
-            .sort("position")
-        )
-
-    def _in_units(self, inputs: pl.DataFrame, accept: Sequence[str] | None) -> pl.DataFrame:
-        valued = pl.col("value").is_not_null()
-        stated = inputs.filter(valued).group_by("code").agg(pl.col("unit").unique().sort())
-        changes = [
-            (code, unit, *change)
-            for code, units in stated.sort("code").rows()
-            if code in self.variables
-            for unit, change in self._conversions(code, units, accept)
+    def _in_units(self, inputs: EventArrays, accept: Sequence[str] | None) -> EventArrays:
+        stated, differing = defaultdict(set), set()
+        for code, _, unit, number in inputs.cells:
+            if number is not None and (variable := self.variables.get(code)):
+                stated[code].add(unit or "")
+                if (unit or variable.unstated or variable.unit) != variable.unit:
+                    differing.add(code)
+        changes = {
+            (code, unit): change
+            for code in sorted(differing)
+            for unit, change in self._conversions(code, tuple(sorted(stated[code])), accept)
             if change != (code, 1, 0)
-        ]
+        }
         if not changes:
             return inputs
-        names = {"code": pl.String, "unit": pl.String, "new": pl.String}
-        table = pl.DataFrame(
-            changes, names | {"factor": pl.Float64, "offset": pl.Float64}, orient="row"
+        codes, factors, offsets = zip(
+            *(
+                (number is not None and changes.get((code, unit or ""))) or (code, 1, 0)
+                for code, _, unit, number in inputs.cells
+            ),
+            strict=True,
         )
-        converted = pl.col("value") * pl.col("factor") + pl.col("offset")
-        return inputs.join(table, on=["code", "unit"], how="left", nulls_equal=True).with_columns(
-            code=pl.coalesce(pl.when(valued).then("new"), "code"),
-            # Rounded so that 98.6 F is exactly 37 C, since ties matter to a quantile.
-            value=pl.when(pl.col("factor") != 1)
-            .then(converted.round_sig_figs(10))
-            .otherwise("value"),
-        )
+        value, factor = inputs.value.copy(), inputs.spread(factors, float)
+        converted = (value * factor + inputs.spread(offsets, float))[factor != 1]
+        # Rounded so that 98.6 F is exactly 37 C, since ties matter to a quantile.
+        value[factor != 1] = pl.Series(converted).round_sig_figs(10).to_numpy()
+        keys = [(code, cell.category, None) for code, cell in zip(codes, inputs.cells, strict=True)]
+        return EventArrays.keyed(inputs.row, inputs.hours, value, inputs.cell, keys)
 
     def _conversions(
-        self, code: str, units: list[str | None], accept: Sequence[str] | None
-    ) -> Iterable[tuple[str | None, tuple[str, float, float]]]:
+        self, code: str, units: Sequence[str], accept: Sequence[str] | None
+    ) -> Iterable[tuple[str, tuple[str, float, float]]]:
         """For each unit, the variable that its values belong to, with a factor and an offset."""
         variable, name = self.variables[code], name_of(code)
         if not variable.unit:
@@ -194,47 +196,37 @@ class Schema(Settings):
                     require_convertible(name, stated, variable.unit, accept)
                 yield unit, (f"{code} [{spelling(stated)}]", 1.0, 0.0)
 
-    def _in_spellings(self, inputs: pl.DataFrame) -> pl.DataFrame:
-        variables, code = self.variables, pl.col("code")
-        if inputs["category"].count():  # `> 89` and `4.2 H` are numbers here
-            numbers = [name for name, variable in variables.items() if variable.kind != "category"]
-            is_number = pl.col("value").is_not_null() & code.is_in(numbers)
-            inputs = inputs.with_columns(pl.when(~is_number).then("category"))
-        spelt = pl.DataFrame(
-            [
-                (name, word, level, variable.kind == "binary")
-                for name, variable in variables.items()
-                for word, level in variable.spellings.items()
-            ],
-            {"code": pl.String, "word": pl.String, "level": pl.String, "is_number": pl.Boolean},
-            orient="row",
-        )
-        if not (own := inputs["code"].is_in(spelt["code"].implode())).any():
-            return inputs
-        level, as_number = pl.col("level"), pl.col("is_number")
-        changed = (
-            inputs.filter(own)
-            .with_columns(word=LEVEL)
-            .join(spelt, on=["code", "word"], how="left")
-            .with_columns(
-                value=pl.when(level.is_null())
-                .then("value")
-                .when(as_number)
-                .then(level.cast(pl.Float64, strict=False)),
-                category=pl.when(level.is_null()).then("category").when(~as_number).then(level),
-            )
-        )
-        return pl.concat([inputs.filter(~own), changed.select(inputs.columns)])
+    def _in_spellings(self, inputs: EventArrays) -> EventArrays:
+        cells = [self.variables.get(cell.code, _ANY).respelt(cell) for cell in inputs.cells]
+        changed = [new.number != old.number for new, old in zip(cells, inputs.cells, strict=True)]
+        if not any(changed):
+            return inputs._replace(cells=cells)
+        numbers = inputs.spread((float(cell.number or "nan") for cell in cells), float)
+        value = np.where(inputs.spread(changed, bool), numbers, inputs.value)
+        return inputs._replace(value=value, cells=cells)
 
 
-def without(inputs: pl.DataFrame, problems: pl.DataFrame) -> pl.DataFrame:
+def outside(inputs: EventArrays, limits: Sequence[tuple[float, float] | None]) -> np.ndarray:
+    """Which values lie outside the limits of their cell."""
+    low, high = np.array([own or (-np.inf, np.inf) for own in limits]).reshape(-1, 2).T
+    return (inputs.value < low[inputs.cell]) | (inputs.value > high[inputs.cell])
+
+
+def problem_table(
+    inputs: pl.DataFrame, faults: np.ndarray, names: Sequence[str | None]
+) -> pl.DataFrame:
+    at = faults.nonzero()[0].astype(np.uint32)
+    problem = pl.Series(names, dtype=pl.String).gather(faults[at])
+    return inputs[at].select(INPUT_SCHEMA.names()).with_columns(position=at, problem=problem)
+
+
+def usable(inputs: EventArrays, faults: np.ndarray) -> np.ndarray:
     """What a model is handed: no value that the schema refuses, and no derived input's operands.
 
     An event with no value still says that it was measured.
     """
-    if len(refused := problems.filter(pl.col("problem") != BLANK)["position"]):
-        inputs = inputs.filter(~pl.int_range(pl.len()).is_in(refused.implode()))
-    return without_operands(inputs)
+    is_input = inputs.spread((OPERAND not in cell.code for cell in inputs.cells), bool)
+    return is_input & ((faults == 0) | (faults == FAULTS.index(BLANK)))
 
 
 def without_operands(inputs: pl.DataFrame) -> pl.DataFrame:

@@ -19,7 +19,7 @@ from crossward.evaluation.shapes import Alarm, Chart, ChartPoint, Period, Verdic
 from crossward.model.guard import guard
 from crossward.model.model import Model
 from crossward.model.profile import MOST_SUBJECTS
-from crossward.model.statuses import SCORED, judge
+from crossward.model.statuses import judge
 from crossward.preprocessing.coverage import coverage
 from crossward.settings import MIN_CELL_COUNT, SMALL_SAMPLE
 
@@ -132,15 +132,11 @@ def _checked_baseline(rows: pl.DataFrame, periods: list[str], by: str, given: in
 
 def _predicted(model: Model, examples: Examples, accept: tuple[str, ...]) -> pl.DataFrame:
     """The rows, with the predictions of those that `predict` would score."""
-    judged = judge(model, examples, accept).examples
-    judged = judged.with_rows(judged.rows.with_row_index("place"))
-    scored = judged.filter(pl.col("status") == SCORED)
-    if not len(scored):
-        raise InputError(f"No stay in the study can be scored. {judged.rows['notes'][0]}")
-    found = scored.rows.select("place").with_columns(
-        **model.outcome.columns(model.predictor.predict(scored).logits)
-    )
-    return judged.rows.join(found, on="place", how="left", maintain_order="left")
+    rows = examples.rows.with_row_index("place")
+    scored = judge(model, examples.with_rows(rows), accept).some_scored()
+    columns = model.outcome.columns(model.predictor.counted.predict(scored).logits)
+    found = scored.rows.select("place").with_columns(**columns)
+    return rows.join(found, on="place", how="left", maintain_order="left")
 
 
 def _matured(rows: pl.DataFrame, baseline: int) -> list[int]:

@@ -104,7 +104,7 @@ def _invalid(cohort: Cohort, fold: Fold) -> Iterator[str]:
 
 
 def _too_little(external: Examples, vocabulary: Vocabulary) -> Iterator[str]:
-    sites = external.rows["site"].filter(known_by_row(external, vocabulary)["too_little"])
+    sites = external.rows["site"].filter(known_by_row(external, vocabulary).too_little)
     for site, rows in sites.value_counts().sort("site").iter_rows():
         yield f"{shown_count(rows)} rows at {site!r} have almost no event that the model knows."
 

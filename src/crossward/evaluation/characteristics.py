@@ -24,7 +24,7 @@ def characteristics(cohort: Cohort) -> Characteristics:
         "site", first=LABELLED & pl.struct("subject", LABELLED).is_first_distinct()
     )
     counted = marked.select(pl.col("first") & (pl.sum("first").over("site") >= FEWEST)).to_series()
-    examples = cohort.examples.filter(pl.lit(counted))
+    examples = cohort.examples.filter(counted)
     if not len(examples):
         return Characteristics(subjects={}, rows=[])
     names, site = np.unique(examples.rows["site"].to_numpy(), return_inverse=True)

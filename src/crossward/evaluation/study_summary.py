@@ -10,6 +10,7 @@ import polars as pl
 from crossward.cohort.build import Cohort
 from crossward.cohort.compared import Compared
 from crossward.cohort.examples import RECORD, Examples
+from crossward.cohort.timeline import stamps
 from crossward.evaluation.assessment import assess
 from crossward.evaluation.characteristics import characteristics
 from crossward.evaluation.disclosure import by_site, shown, shown_share
@@ -131,7 +132,7 @@ def modality_coverage(examples: Examples) -> dict[str, dict[str, float | None]]:
     """The share of each site's rows that have each modality."""
     if examples.recordings.is_empty():
         return {}
-    having = pl.Series(examples.timeline.counts(examples.events) > 0).arg_true()
+    having = pl.Series(examples.timeline.counts(*stamps(examples.events)) > 0).arg_true()
     owners = {RECORD: having} if len(having) else {}
     owners |= {
         name: own["row"]

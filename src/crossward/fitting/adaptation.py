@@ -84,7 +84,7 @@ class Adaptation:
 
     def local(self, seen: np.ndarray | bool = True) -> Local:
         seen = self.teaches & seen & self.examples.spaced()
-        examples = self.taught.filter(pl.lit(pl.Series(seen)))
+        examples = self.taught.filter(seen)
         return Local(self.model, self.local_features, examples, self.logits[seen])
 
     @cached_property
@@ -98,7 +98,7 @@ class Adaptation:
         """The logits' shape, then one for each update: its change to rows that it did not see."""
         found = np.zeros((*self.logits.shape, len(self.names)))
         for done, unseen in enumerate(self.folds if self.names else ()):
-            local, rows = self.local(~unseen), self.examples.filter(pl.lit(pl.Series(unseen)))
+            local, rows = self.local(~unseen), self.examples.filter(unseen)
             for number, name in enumerate(self.names):
                 update = UPDATES[name]
                 change = update.fit(local).predict(rows).logits

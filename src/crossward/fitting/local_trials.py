@@ -81,11 +81,11 @@ def run_trial(fit: Fit, examples: Examples, trial: Trial) -> list[TrialPoint]:
         return []
     turns = examples.rows.select(turn).to_series()
     outcome, prior = fit.features.outcome, SitePrior(*fit.notes.get("prior") or ())
-    test = examples.filter(pl.lit(turns > sizes[-1])).thinned(MOST_ROWS)
+    test = examples.filter(turns > sizes[-1]).thinned(MOST_ROWS)
     judge = LocalRows(test.rows, examples.outcome, outcome, prior)
     kept, points = _tested(judge, fit.predictor.predict(test).logits), []
     for size in sizes:
-        local = examples.filter(pl.lit(turns <= size)).thinned(MOST_ROWS)
+        local = examples.filter(turns <= size).thinned(MOST_ROWS)
         if not local.outcome.is_followed(local.rows):
             continue
         site = LocalRows(local.rows, examples.outcome, outcome, prior)

@@ -1,9 +1,11 @@
 """Predictors made from others: one that is calibrated, and a weighted mean of several."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from crossward.errors import TrainingError
 from crossward.methods.contract import Prediction, Predictor
 from crossward.methods.registry import ADAPTED, get_method
 from crossward.metrics.recalibration import Calibrator
+from crossward.outputs import files_under
 from crossward.preprocessing.features import Features
 from crossward.preprocessing.vocabulary import Vocabulary
 
@@ -59,6 +62,13 @@ class Calibrated(Predictor):
         if not isinstance(self.predictor, Ensemble):
             return [(1.0, self)]
         return [(w, one.recalibrated(self.calibrator)) for w, one in self.predictor.members]
+
+    @cached_property
+    def counted(self) -> "Calibrated":
+        """Without a network that came along only for its embedding."""
+        if not isinstance(self.predictor, Ensemble):
+            return self
+        return replace(self, predictor=Ensemble([own for own in self.predictor.members if own[0]]))
 
     @property
     def first_members(self) -> Predictor:
@@ -131,10 +141,37 @@ class Ensemble(Predictor):
         (folder / "blend.json").write_text(json.dumps({"members": members}, indent=1), "utf-8")
 
 
+@dataclass(frozen=True)
+class Unopened(Predictor):
+    """The files of a member that has no weight. So a risk that needs no network imports no PyTorch."""
+
+    files: dict[Path, bytes]
+    load: Callable[[Path], Predictor]
+
+    @cached_property
+    def opened(self) -> Predictor:
+        with TemporaryDirectory() as folder:
+            self.save(Path(folder))
+            return self.load(Path(folder))
+
+    def predict(self, examples: Examples) -> Prediction:
+        return self.opened.predict(examples)
+
+    def save(self, folder: Path) -> None:
+        for name, content in self.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+
 def _load_one(entry: dict[str, Any], folder: Path, features: Features, device: str) -> Calibrated:
     load, own = get_method(entry["method"]).load, None
     assert load  # the registry has no method without it
     if (folder / VOCABULARY).exists():
         own = Vocabulary(**json.loads((folder / VOCABULARY).read_bytes()))
-    predictor = load(folder, replace(features, vocabulary=own or features.vocabulary), device)
+    features = replace(features, vocabulary=own) if own else features
+    if entry.get("weight") == 0:
+        files = {file.relative_to(folder): file.read_bytes() for file in files_under(folder)}
+        predictor: Predictor = Unopened(files, lambda copy: load(copy, features, device))
+    else:
+        predictor = load(folder, features, device)
     return Calibrated(predictor, entry["method"], Calibrator(*entry["calibration"]), own)

@@ -18,9 +18,9 @@ from crossward.outcomes.kinds import KINDS
 from crossward.preprocessing.terms import (
     COUNT,
     Term,
+    Terms,
     by_variable,
     is_level,
-    knot_weights,
     possible_terms,
     rounded,
 )
@@ -38,7 +38,7 @@ Shape = tuple[str, np.ndarray]  # a group of columns that share a ridge, and the
 def fit(job: Job) -> Equation:
     outcome, rows = job.features.outcome, job.training.rows
     terms, shapes = _terms(job)
-    weights = knot_weights(job.training, job.features, terms)
+    weights = Terms(terms, job.features).knot_weights(job.training)
     matrix = shape_matrix([[values for _, values in own] for own in shapes], terms)
     x, groups = weights @ matrix, np.array([group for own in shapes for group, _ in own], str)
     kept = _commonest(x, int(MOST_COLUMNS / len(outcome.basis) ** (1 / 3)))

@@ -4,6 +4,7 @@ import itertools
 import json
 import operator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from crossward.outcomes.base import Outcome
 from crossward.outcomes.kinds import KINDS
 from crossward.outcomes.vector import Vector
 from crossward.preprocessing.features import Features
-from crossward.preprocessing.tables import by_code, tree_blocks, with_absences
+from crossward.preprocessing.tables import by_code, stacked, tree_blocks, with_absences
 from crossward.settings import MIN_CELL_COUNT
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 CHECK_EVERY = 10
 LATER_PATIENCE = 30
+FEW_ROWS = 100  # not worth waking other threads for
 # LightGBM finds its bins from a sample of 200,000 rows, which then has about 20 ceiling rows.
 ROWS_PER_CEILING = 10_000
 
@@ -36,8 +38,7 @@ class Trees(Predictor):
     booster: "Booster"
 
     def predict(self, examples: Examples) -> Prediction:
-        design = _design(examples, self.features)
-        return Prediction(np.asarray(self.booster.predict(design, raw_score=True)))
+        return Prediction(_scores(self.booster, _shared_design(examples, self.features)))
 
     def attribute(self, examples: Examples, direction: np.ndarray) -> pl.DataFrame:
         """TreeSHAP."""
@@ -58,7 +59,7 @@ class ScoreTrees(Predictor):
     level: list[float]
 
     def predict(self, examples: Examples) -> Prediction:
-        design, outcome = _design(examples, self.features), self.features.outcome
+        design, outcome = _shared_design(examples, self.features), self.features.outcome
         parts = (_logits(booster, design, _basis(outcome, n)) for n, booster in self.stages)
         logits = sum(parts, np.array(self.level))
         return Prediction(logits.reshape(len(examples), *outcome.direction.shape))
@@ -81,11 +82,21 @@ def _basis(outcome: Outcome, number: int) -> np.ndarray:
 
 
 def _logits(booster: "Booster", design: sparse.csr_matrix, basis: np.ndarray) -> np.ndarray:
-    return np.reshape(booster.predict(design, raw_score=True), (-1, len(basis))) @ basis
+    return _scores(booster, design).reshape(-1, len(basis)) @ basis
+
+
+def _scores(booster: "Booster", design: sparse.csr_matrix) -> np.ndarray:
+    threads = int(design.shape[0] < FEW_ROWS)  # where 0 is all
+    return np.asarray(booster.predict(design, raw_score=True, num_threads=threads))
 
 
 def _design(examples: Examples, features: Features) -> sparse.csr_matrix:
-    return sparse.hstack(tree_blocks(examples, features), format="csr")
+    return stacked(sparse.hstack, tree_blocks(examples, features))
+
+
+def _shared_design(examples: Examples, features: Features) -> sparse.csr_matrix:
+    design = partial(_design, examples, features)
+    return examples.remembered(("trees", features.key), design, briefly=True)
 
 
 def _with_ceiling(

@@ -13,7 +13,7 @@ from scipy import sparse
 from crossward.cohort.examples import Examples
 from crossward.methods.contract import Prediction, Predictor
 from crossward.preprocessing.features import Features
-from crossward.preprocessing.terms import COUNT, Term, knot_weights
+from crossward.preprocessing.terms import COUNT, Term, Terms
 
 FILE = "equation.json"
 MOST_COLUMNS = 2500  # that a fit can have, since it holds their Hessian
@@ -33,12 +33,16 @@ class Equation(Predictor):
         """Each term's rows of the effects."""
         return knot_slices(self.terms)
 
+    @cached_property
+    def layout(self) -> Terms:
+        return Terms(self.terms, self.features)
+
     def predict(self, examples: Examples) -> Prediction:
-        logits = knot_weights(examples, self.features, self.terms) @ self.effects + self.level
+        logits = self.layout.knot_weights(examples) @ self.effects + self.level
         return Prediction(logits.reshape(len(examples), *self.features.outcome.direction.shape))
 
     def attribute(self, examples: Examples, direction: np.ndarray) -> pl.DataFrame:
-        weights = knot_weights(examples, self.features, self.terms).tocoo()
+        weights = self.layout.knot_weights(examples).tocoo()
         term = np.repeat(np.arange(len(self.terms)), [len(t.knots) for t in self.terms])[
             weights.col
         ]

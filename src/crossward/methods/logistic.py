@@ -7,7 +7,7 @@ With no ridge it is another model, in `unpenalised.py`.
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from crossward.outcomes.kinds import KINDS
 from crossward.outcomes.vector import Vector
 from crossward.preprocessing.features import Features
 from crossward.preprocessing.summaries import SUMMARIES, value_columns
-from crossward.preprocessing.tables import by_code, design_blocks, width_of, with_absences
+from crossward.preprocessing.tables import by_code, design_blocks, stacked, width_of, with_absences
 from crossward.preprocessing.terms import COUNT, rounded
 from crossward.preprocessing.vocabulary import Vocabulary
 
@@ -55,7 +55,10 @@ class Logistic(Predictor):
         return design @ self._by_logit + self.intercept
 
     def predict(self, examples: Examples) -> Prediction:
-        return Prediction(self.logits(_design(examples, self.features)))
+        design = partial(_design, examples, self.features)
+        return Prediction(
+            self.logits(examples.remembered(("logistic", self.features.key), design, briefly=True))
+        )
 
     def attribute(self, examples: Examples, direction: np.ndarray) -> pl.DataFrame:
         blocks = design_blocks(examples, self.features, _record)
@@ -69,15 +72,13 @@ class Logistic(Predictor):
         (folder / "logistic.json").write_text(json.dumps(fitted), encoding="utf-8")
 
 
-def _record(values: sparse.csr_matrix, counts: sparse.csr_matrix) -> list[sparse.csr_matrix]:
-    """An absent value is 0, the training median."""
-    log_counts = counts.copy()
-    log_counts.data = np.log(counts.data)
-    return [values, counts.sign(), log_counts]
+def _record(counts: np.ndarray) -> list[np.ndarray]:
+    """Beside the values, where an absent one is 0, the training median."""
+    return [np.ones_like(counts), np.log(counts)]
 
 
 def _design(examples: Examples, features: Features) -> sparse.csr_matrix:
-    return sparse.hstack(design_blocks(examples, features, _record), format="csr", dtype=np.float64)
+    return stacked(sparse.hstack, design_blocks(examples, features, _record)).astype(np.float64)
 
 
 def _columns(features: Features) -> list[tuple[str, str]]:

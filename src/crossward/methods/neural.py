@@ -42,8 +42,10 @@ class NeuralPredictor(Predictor):
     network: Network
 
     def predict(self, examples: Examples) -> Prediction:
+        batches = partial(Batches, examples, self.features, self.tokeniser)
+        source = examples.remembered((self.features.key, self.tokeniser.key), batches, briefly=True)
         with sharing(False), repeatable(self.network.device):
-            h, logits = self.network.infer(Batches(examples, self.features, self.tokeniser))
+            h, logits = self.network.infer(source)
         return Prediction(logits.numpy(), h.numpy())
 
     def attribute(self, examples: Examples, direction: np.ndarray) -> pl.DataFrame:
@@ -100,7 +102,7 @@ class NeuralPredictor(Predictor):
         with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to move
             network = _network(features, tokeniser)
         network.load_state_dict(load_file(folder / "network.safetensors"))
-        return cls(features, tokeniser, network.place(device))
+        return cls(features, tokeniser, network.place(device).eval())
 
 
 def _network(features: Features, tokeniser: Tokeniser) -> Network:

@@ -15,9 +15,9 @@ from crossward.outcomes.glm import Glm
 from crossward.preprocessing.terms import (
     COUNT,
     Term,
+    Terms,
     by_variable,
     is_level,
-    knot_weights,
     possible_terms,
 )
 from crossward.settings import MIN_CELL_COUNT
@@ -37,7 +37,7 @@ def fit(job: Job) -> Equation:
             f"{MOST_COLUMNS:,}. List fewer inputs, or leave the ridge out."
         )
     matrix = shape_matrix(shapes, terms)
-    x = (knot_weights(job.training, job.features, terms) @ matrix).tocsr()
+    x = (Terms(terms, job.features).knot_weights(job.training) @ matrix).tocsr()
     kept, before = _independent(Glm(outcome, x, job.training.targets, outcome.plain_basis))
     glm = Glm(outcome, x[:, kept], job.training.targets, outcome.plain_basis)
     for _ in range(ROUNDS):

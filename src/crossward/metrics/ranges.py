@@ -10,11 +10,18 @@ import numpy as np
 LARGEST_EXPONENT = 680  # leaves room for a sum below the largest float
 
 
+def changes(x: np.ndarray) -> np.ndarray:
+    """Where a run of equal numbers begins."""
+    found = np.ones(len(x), bool)
+    np.not_equal(x[1:], x[:-1], out=found[1:])
+    return found
+
+
 class Ranges:
     """Positions from `first` up to `stop`. None is empty. Equal neighbours are worked out once."""
 
     def __init__(self, first: np.ndarray, stop: np.ndarray) -> None:
-        is_new = (np.diff(first, prepend=-1) != 0) | (np.diff(stop, prepend=-1) != 0)
+        is_new = changes(first) | changes(stop)
         self.first, self.stop, self.index = first[is_new], stop[is_new], is_new.cumsum() - 1
         self.end_to_end = bool((self.first[1:] == self.stop[:-1]).all())
 
@@ -46,14 +53,14 @@ class Ranges:
         """`group` rises from 0 along `x`, and no range is in two. `x` lies between -4 and 4."""
         order, size = (8.0 * group + x).argsort(), self.stop - self.first
         middle, start = (
-            np.stack([(size - 1) // 2, size // 2]),
+            np.array([(size - 1) // 2, size // 2]),
             group.searchsorted(group[self.first]),
         )
         if (size != np.bincount(group)[group[self.first]]).any():
             rank = np.empty(len(x), np.int32)
             rank[order] = np.arange(len(x)) - group.searchsorted(np.arange(group[-1] + 1))[group]
             middle = _kth_smallest(rank, self.first, self.stop, middle)
-        return x[order[start + middle]].mean(0)[self.index]
+        return x[order[start + middle]].sum(0)[self.index] / 2
 
 
 def _kth_smallest(x: np.ndarray, first: np.ndarray, stop: np.ndarray, k: np.ndarray) -> np.ndarray:

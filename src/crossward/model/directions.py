@@ -7,7 +7,7 @@ import polars as pl
 from scipy.stats import spearmanr
 
 from crossward.cohort.examples import Examples
-from crossward.preprocessing.terms import readings
+from crossward.preprocessing.terms import SUMMARIES, readings_by_code
 from crossward.preprocessing.vocabulary import Vocabulary
 from crossward.settings import MIN_CELL_COUNT
 
@@ -24,13 +24,14 @@ def directions(parts: pl.DataFrame, examples: Examples, vocabulary: Vocabulary) 
         )
     smallest = NEGLIGIBLE * max((own[1].std() for own in totals.values()), default=0)
     found, levels = {}, defaultdict[str, dict[str, float]](dict)
-    for code, reading in readings(examples, vocabulary).items():
+    for code, reading in readings_by_code(examples, vocabulary):
         variable, _, level = (code, "", "") if code in totals else code.partition("=")
-        if variable not in totals or len(row := reading["row"]) < MIN_CELL_COUNT:
+        if variable not in totals or len(row := reading.row) < MIN_CELL_COUNT:
             continue
         value, total = totals[variable]
         if code in vocabulary.scale_of:
-            x, part = reading["mean"][known := ~np.isnan(reading["mean"])], value[row][known]
+            x = reading.values[:, SUMMARIES.index("mean")]
+            x, part = x[known := ~np.isnan(x)], value[row][known]
             if len(x) >= MIN_CELL_COUNT and np.ptp(x):
                 found[variable] = _trend(x, part) if part.std() > smallest else "little effect"
         elif level:

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from dataclasses import replace
 
 import polars as pl
 from scipy.special import bdtrc
@@ -10,7 +9,18 @@ from scipy.special import bdtrc
 from crossward.cohort.examples import Examples
 from crossward.cohort.unit_clashes import clashes_with_model, stop_on_clashes
 from crossward.data.ledger import stop_unless_accepted
-from crossward.data.schema import BLANK, IMPOSSIBLE, LEVEL, UNLISTED, Schema, name_of, without
+from crossward.data.schema import (
+    BLANK,
+    FAULTS,
+    IMPOSSIBLE,
+    LEVEL,
+    UNLISTED,
+    Schema,
+    name_of,
+    outside,
+    problem_table,
+    usable,
+)
 from crossward.errors import InputError, quoted
 from crossward.model.model import Model
 from crossward.model.statuses import FAR, NO_EVENTS, TOO_LITTLE, far_beyond
@@ -47,12 +57,27 @@ def guard(model: Model, examples: Examples, accept: tuple[str, ...]) -> None:
     schema = model.schema
     # An older model cannot drop one patient's impossible value, so there the file is refused.
     stop_on_clashes(clashes_with_model(examples, model.scales, lone=not schema.complete), accept)
-    problems = schema.problems(examples.events, accept)
-    doubts = schema.problems(examples.events, accept, rare_too=True)
+    inputs = examples.arrays
+    doubts = problem_table(examples.events, schema.faults(inputs, accept, rare_too=True), FAULTS)
     _require_sound_columns(examples, doubts, schema, accept)
     if schema.complete:
         _require_usual_ranges(model, examples, accept)
-    _check_coverage(model, replace(examples, events=without(examples.events, problems)))
+    _check_coverage(
+        model, examples.with_arrays(inputs.take(usable(inputs, schema.faults(inputs, accept))))
+    )
+
+
+def guard_one(model: Model, examples: Examples) -> None:
+    """Those checks that one stay can fail. They are slow, so each runs only if it may."""
+    inputs, vocabulary, complete = examples.arrays, model.vocabulary, model.schema.complete
+    codes = [cell.code for cell in inputs.cells]
+    if not complete:
+        scales = map(model.scales.get, codes)
+        if outside(inputs, [own and (own[0][0], own[0][-1]) for own in scales]).any():
+            stop_on_clashes(clashes_with_model(examples, model.scales, lone=True), ())
+        codes = [code for code in codes if not (vocabulary.has_events and code != name_of(code))]
+    if examples.recordings.height or vocabulary.number_of.keys().isdisjoint(codes):
+        coverage(examples, vocabulary, "The record", refuse=not complete)
 
 
 def warn_of(remarks: pl.DataFrame) -> None:
@@ -130,7 +155,7 @@ def _require_sound_columns(
 
 def _require_usual_ranges(model: Model, examples: Examples, accept: tuple[str, ...]) -> None:
     """A column that lies mostly far outside its range holds a sentinel. A scale may have moved by one."""
-    far = pl.int_range(pl.len()).is_in(far_beyond(examples.events, model)["position"].implode())
+    far = far_beyond(examples.arrays, model)
     inputs = examples.beside(examples.events.with_columns(far=far).drop_nulls("value"), "subject")
     columns = inputs.group_by("code").agg("value", pl.mean("far"), pl.n_unique("subject"))
     columns = columns.filter(
@@ -158,7 +183,9 @@ def _require_usual_ranges(model: Model, examples: Examples, accept: tuple[str, .
 def _check_coverage(model: Model, examples: Examples) -> None:
     """Each large site apart, and the small ones together."""
     vocabulary, schema = model.vocabulary, model.schema
-    rows = examples.rows.select("site", "subject").hstack(known_by_row(examples, vocabulary))
+    rows = examples.rows.select("site", "subject").with_columns(
+        **known_by_row(examples, vocabulary)._asdict()
+    )
     foreign = (
         (pl.col("known").sum() == 0) & (pl.col("events").sum() >= MIN_ROWS) & (not schema.complete)
     )

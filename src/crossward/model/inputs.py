@@ -1,9 +1,9 @@
 """How a model's inputs were read from their files, so that new data are read the same way."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from crossward.cohort.levels import lists_patients
 from crossward.data.dictionary import EDITION, Dictionary
@@ -12,13 +12,14 @@ from crossward.data.operands import align_operands, convert_operands, operand_un
 from crossward.data.parsing.names import find_column, header_key
 from crossward.data.read import read_records
 from crossward.data.records import Records
-from crossward.data.settings import EVERY, ONLY_FOR, DataSettings
+from crossward.data.settings import EVERY, ONLY_FOR, DataSettings, TimeUnit, words_of
 from crossward.data.store import SpillPolicy
 from crossward.errors import quoted
 from crossward.settings import Settings
 
 log = logging.getLogger(__name__)
 
+D = TypeVar("D", bound=DataSettings)
 OUTCOMES = ("died", "death_time")  # new data need not have them, even if the study maps them
 
 
@@ -40,6 +41,7 @@ class InputDefinitions(Settings):
     # `exact` is not carried, since it would let another hospital's unknown hours pass unasked.
     midnight: Literal["unknown"] | None = None
     dictionary_edition: int = EDITION
+    time_unit: TimeUnit | None = None  # of the numbers in a record. Files state their own.
 
     @classmethod
     def of(cls, sources: Sequence[Records]) -> "InputDefinitions":
@@ -61,8 +63,10 @@ class InputDefinitions(Settings):
         }
         # OMOP's midnight is the format's own, and the next hospital's files may be in another.
         unknown = all(r.data.midnight == "unknown" and r.data.format != "omop" for r in sources)
+        time_units = {records.data.time_unit for records in sources}
         return cls(
             stay=sources[0].data.stay,
+            time_unit=time_units.pop() if len(time_units) == 1 else None,
             static=joined("static"),
             derive=derive,
             kinds=kinds,
@@ -104,19 +108,22 @@ class InputDefinitions(Settings):
             } | getattr(self, key)
         return self.model_copy(update=update)
 
-    def read(
-        self,
-        data: DataSettings,
-        window: EventWindow | None,
-        spill: SpillPolicy | None = None,
-        *,
-        outcomes: bool = False,
-        more: bool = False,
-    ) -> Records:
-        """`data` says where the files are and how they are written. The model says the rest.
+    def sources(self, name: str, within: tuple[str, ...] = ()) -> Iterator[str]:
+        """The columns of the stays that a static input is read or derived from."""
+        if name not in self.derive or name in within:
+            yield name
+            return
+        prefix, sql = f"data.derive.{name}/", self.derive[name]
+        operands = [key.removeprefix(prefix) for key in self.kinds if key.startswith(prefix)]
+        for operand in operands or [header_key(sql)]:  # with no expression, it renames a column
+            yield from self.sources(operand, (*within, name))
 
-        With `more`, the static inputs that only `data` names are read too.
-        """
+    @property
+    def reads_times(self) -> bool:
+        return "time" in self.kinds.values()
+
+    def applied_to(self, data: D, *, outcomes: bool = False, more: bool = False) -> D:
+        """`data` says where the files are and how they are written. The model says the rest."""
         theirs = {header_key(name): sql for name, sql in data.derive.items()}
         if differing := [name for name, sql in self.derive.items() if theirs.get(name, sql) != sql]:
             log.warning(f"The model keeps its own definition of {quoted(differing)}.")
@@ -151,10 +158,24 @@ class InputDefinitions(Settings):
             | data.levels,
             "midnight": data.midnight or self.midnight,
         }
-        dictionary = Dictionary(self.dictionary_edition)
-        records = read_records(
-            data.model_copy(update=update), window, self.kinds, spill, dictionary
+        names = words_of(" ".join([*self.static, *self.derive.values()]))
+        return data.model_copy(update=update).within(
+            data.accept, data.mentioned and data.mentioned + names
         )
+
+    def read(
+        self,
+        data: DataSettings,
+        window: EventWindow | None,
+        spill: SpillPolicy | None = None,
+        *,
+        outcomes: bool = False,
+        more: bool = False,
+    ) -> Records:
+        """With `more`, the static inputs that only `data` names are read too."""
+        applied = self.applied_to(data, outcomes=outcomes, more=more)
+        dictionary = Dictionary(self.dictionary_edition)
+        records = read_records(applied, window, self.kinds, spill, dictionary)
         align_operands([records])
         for name in self.derive:
             convert_operands(records, f"data.derive.{name}", self.operand_units)

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -23,13 +24,19 @@ from crossward.fitting.predictors import Calibrated
 from crossward.metrics.site_prior import SitePrior
 from crossward.model import printed
 from crossward.model.inputs import InputDefinitions
+from crossward.model.live import description
+from crossward.model.live.shapes import Answer
 from crossward.model.old_formats import from_format_1
 from crossward.model.points import by_total
 from crossward.model.profile import Profile
+from crossward.model.usual_ranges import WELL_KNOWN, usual_range
 from crossward.outcomes.base import Outcome
 from crossward.outputs import checksum, files_under, in_notebook, jsonable, require_ours, staged
 from crossward.preprocessing.features import Features
 from crossward.preprocessing.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from crossward.model.live.scorer import Scorer
 
 FORMAT = "crossward-model"
 FORMAT_VERSION = 2
@@ -93,10 +100,44 @@ class Model:
         """From the parts that the profile has, to those of the calibrated prediction."""
         return self.predictor.calibrator.along(self.outcome.direction).slope
 
-    @property
+    @cached_property
+    def usual_ranges(self) -> dict[str, tuple[float, float]]:
+        """A value outside its code's range gets a note."""
+        shares, units = self.vocabulary.share_of, self.schema.units
+        return {
+            code: usual_range(code, quantiles, units.get(code, ""))
+            for code, (quantiles, _) in self.scales.items()
+            if len(quantiles) > 1 and shares.get(code, 1) * self.profile.subjects >= WELL_KNOWN
+        }
+
+    @cached_property
     def scales(self) -> dict[str, Scale]:
         """How each numeric input was spread in training, and each column that one is derived from."""
         return self.vocabulary.scale_of | self.schema.operand_scales
+
+    @cached_property
+    def _scorer(self) -> "Scorer":
+        from crossward.model.live.scorer import Scorer  # which needs this class
+
+        return Scorer(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: own for name, own in vars(self).items() if name != "_scorer"}
+
+    def score(self, record: Mapping[str, Any], *, explain: bool = False) -> Answer:
+        """One stay's status, risk and notes, as `predict` would give them. Any thread may call it.
+
+        The record has `stay`, `events`, and optionally `at`, the present. `explain` adds `contributions`.
+        """
+        return self._scorer.score(record, explain=explain)
+
+    def record_schema(self) -> dict[str, Any]:
+        """The JSON Schema of what `score` takes."""
+        return description.record_schema(self, self._scorer.reader)
+
+    def example_record(self) -> dict[str, Any]:
+        """A made-up record that `score` takes."""
+        return description.example_record(self, self._scorer.reader)
 
     def explain(self) -> pl.DataFrame:
         """Each variable's mean part in a risk, in log odds or the outcome's like, the largest first.

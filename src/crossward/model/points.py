@@ -11,7 +11,7 @@ from crossward.fitting.predictors import Calibrated
 from crossward.methods.equation import Equation
 from crossward.model.printed import described, sole_equation
 from crossward.outcomes.base import Outcome
-from crossward.preprocessing.terms import COUNT, Term, by_variable, is_level, rounded, term_values
+from crossward.preprocessing.terms import COUNT, Term, by_variable, is_level, rounded
 from crossward.settings import MIN_CELL_COUNT
 
 MOST_POINTS = 10  # from one variable
@@ -26,7 +26,7 @@ def fit_points(predictor: Calibrated, examples: Examples, schema: Schema) -> dic
         return None
     (equation, member), sample = found, examples.filter(LABELLED).sample().thinned()
     outcome, terms = equation.features.outcome, equation.terms
-    values = list(term_values(sample, equation.features, terms))
+    values = equation.layout.values(sample)
     steps = [_steps(equation, number, x) for number, (_, x) in enumerate(values)]
     groups = by_variable(terms)
     # Each variable's effects, and 0 for its being absent.

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,8 @@ from crossward.settings import parse_duration
 
 IDS = ("subject_id", "stay_id", "site", "prediction_time")
 OPTIONAL = ("notes", "model_id", "embedding", "contributions")
+TIMELINESS = (SCORED, "too_early", "ended")
+NEVER = np.datetime64("NaT", "us")
 CHECKED_ROWS, FEWEST_CHECKED = 10_000, 200  # in all, and at a site
 
 
@@ -45,18 +48,22 @@ def predict_records(
         else:
             guard(model, examples, accept)
         if len(examples) or not scored.height:
-            examples, own_remarks = judge(model, examples, accept)
-            remarks.append(
-                own_remarks.with_columns(row=examples.rows["point"].gather(own_remarks["row"]))
+            judged, point = judge(model, examples, accept), examples.rows["point"]
+            remarks.append(judged.remarks.with_columns(row=point.gather(judged.remarks["row"])))
+            columns = outputs(
+                model, valid := judged.scored(), embeddings=embeddings, explain=explain
             )
-            valid = examples.filter(pl.col("status") == SCORED)
-            risks = _scored(model, valid, embeddings=embeddings, explain=explain)
-            judged = examples.rows.select("point", "notes", judged="status")
-            found.append(judged.join(risks, on="point", how="left"))
+            risks = valid.rows.select("point").with_columns(**columns)
+            statuses = point.to_frame().with_columns(
+                judged=pl.Series(judged.statuses, dtype=pl.String)
+            )
+            found.append(statuses.join(risks, on="point", how="left"))
     if checked:
         guard(model, Examples.joined(checked), accept)
-    warn_of(pl.concat(remarks))
+    warn_of(said := pl.concat(remarks))
+    notes = said.group_by(point="row").agg(notes=pl.col("note").str.join(" "))
     table = points.join(pl.concat(found), on="point", how="left", maintain_order="left")
+    table = table.join(notes, on="point", how="left", maintain_order="left")
     table = table.with_columns(status=pl.coalesce("judged", "status"), model_id=pl.lit(model.id))
     table = by_output(table, model.outcome, ["contributions"] * explain)
     optional = (name for name in OPTIONAL if name in table.columns)
@@ -67,32 +74,34 @@ def columns_of(outcome: Outcome) -> tuple[str, ...]:
     return *IDS, *filter(None, [outcome.key]), "status", *value_columns(outcome)
 
 
-def _scored(model: Model, examples: Examples, *, embeddings: bool, explain: bool) -> pl.DataFrame:
-    outcome = model.outcome
-    nothing = np.zeros((0, *outcome.direction.shape)), None
-    logits, h = model.predictor.predict(examples) if len(examples) else nothing
-    found = examples.rows.select("point").with_columns(**outcome.columns(logits))
+def outputs(
+    model: Model, examples: Examples, *, embeddings: bool = False, explain: bool
+) -> dict[str, Any]:
+    """The outcome's `columns`, and any that are asked for."""
+    outcome, predictor = model.outcome, model.predictor if embeddings else model.predictor.counted
+    logits, h = (
+        predictor.predict(examples)
+        if len(examples)
+        else (np.zeros((0, *outcome.direction.shape)), None)
+    )
+    found: dict[str, Any] = outcome.columns(logits)
     if embeddings:
         if h is None and len(examples):
             raise InputError(
-                f"This {model.predictor.method} model has no embedding. Leave out --embeddings, or "
+                f"This {predictor.method} model has no embedding. Leave out --embeddings, or "
                 "train a neural method."
             )
-        found = found.with_columns(
-            embedding=pl.Series([] if h is None else h).cast(pl.List(pl.Float32))
-        )
+        found["embedding"] = pl.Series([] if h is None else h).cast(pl.List(pl.Float32))
     for name, direction in (
         zip(outcome.outputs, outcome.directions, strict=False) if explain else ()
     ):
         usual = model.profile.usual.get(name, model.profile.parts)
-        parts = main_contributions(model.predictor, model.vocabulary, usual, examples, direction)
+        parts = main_contributions(predictor, model.vocabulary, usual, examples, direction)
         if outcome.kind == "continuous":
             parts = parts.list.eval(
                 pl.element().struct.rename_fields(["variable", "through", "effect"])
             )
-        found = found.with_columns(
-            parts.alias(f"contributions.{name}" if outcome.key else "contributions")
-        )
+        found[f"contributions.{name}" if outcome.key else "contributions"] = parts
     return found
 
 
@@ -101,7 +110,7 @@ def usable_by(model: Model, records: Records) -> Records:
     vocabulary = model.vocabulary
     if vocabulary.has_events and records.events is None and records.recordings is None:
         raise InputError(
-            f"The model uses events, but {records.data.path} has no events table. Add one, or name "
+            f"The model uses events, but {records.data.place} has no events table. Add one, or name "
             "it in data.events."
         )
     if not vocabulary.has_events:
@@ -110,7 +119,7 @@ def usable_by(model: Model, records: Records) -> Records:
         records = replace(records, recordings=None)
     elif records.recordings is None and not vocabulary.codes:
         raise InputError(
-            f"The model uses only recordings, but {records.data.path} has no recordings table. Add "
+            f"The model uses only recordings, but {records.data.place} has no recordings table. Add "
             "one, or name it in data.recordings."
         )
     return records
@@ -133,16 +142,18 @@ def points_to_score(model: Model, records: Records, as_of: str | None) -> pl.Dat
             records, model.timing, now, open_until(records) if is_open else None
         )
 
-    time, end = pl.col("prediction_time"), pl.col("end")
-    ended = (end < time) | (end < pl.col("start"))
-    too_early = end.is_null() & (records.has_end and at == "discharge")
-    if now is not None:
-        moment = pl.lit(now.gather(points["stay"]))
-        ended = ended & (end <= moment)
-        too_early = too_early | (time > moment) | (pl.col("start") > moment)
-    status = pl.when(ended).then(pl.lit("ended")).when(too_early).then(pl.lit("too_early"))
-    points = points.with_columns(status=status.otherwise(pl.lit("scored")))
+    start, end, time = (points[name].to_numpy() for name in ("start", "end", "prediction_time"))
+    moment = NEVER if now is None else now.gather(points["stay"]).to_numpy()
+    found = timeliness(start, end, time, moment, awaits_end=records.has_end and at == "discharge")
+    points = points.with_columns(status=pl.Series(TIMELINESS).gather(found))
     return points.sort("subject", "order", "prediction_time")
+
+
+def timeliness(start: Any, end: Any, time: Any, now: Any, *, awaits_end: bool) -> np.ndarray:
+    """A position in TIMELINESS. The times are NumPy's, and no comparison with a blank one holds."""
+    ended = ((end < time) | (end < start)) & ~(end > now)
+    too_early = (np.isnat(end) & awaits_end) | (time > now) | (start > now)
+    return np.where(ended, 2, too_early)
 
 
 def _read_as_of(records: Records, text: str) -> pl.Series:

@@ -30,6 +30,10 @@ class Tokens:
     def starts(self) -> Tensor:
         return self.lengths.cumsum(0) - self.lengths
 
+    @cached_property
+    def tables(self) -> dict[Any, tuple[Tensor, ...]]:
+        return {}
+
     def take(self, rows: Tensor) -> Self:
         """The given rows, numbered from zero in that order."""
         return self._gather(len(rows), *runs(self.starts[rows], self.lengths[rows]))
@@ -47,6 +51,8 @@ class Tokens:
         return tuple(getattr(self, own.name) for own in fields(self)[2:])
 
     def to(self, device: torch.device) -> Self:
+        if self.row.device == device:
+            return self
         return type(self)(self.rows, *(part.to(device) for part in (self.row, *self._parts)))
 
 
@@ -148,6 +154,10 @@ class Source(ABC):
 
     @abstractmethod
     def take(self, rows: Tensor) -> Batch: ...
+
+    @cached_property
+    def whole(self) -> Batch:
+        return self.take(torch.arange(self.rows))
 
     @property
     def draws(self) -> int:

@@ -166,6 +166,8 @@ class Network(nn.Module):
     @torch.no_grad()
     def infer(self, source: Source) -> tuple[Tensor, Tensor]:
         """`forward` for any number of rows, with dropout off."""
+        if 0 < source.rows <= self.rows_at_once and rank_and_size()[1] == 1 and not self.training:
+            return self.read(self.encode(source.whole))
         return self._heads(self._projected(source, torch.arange(source.draws)))
 
     @torch.no_grad()

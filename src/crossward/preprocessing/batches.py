@@ -38,7 +38,7 @@ class Batches(Source):
         self._modalities = [
             (
                 modality,
-                table.with_columns(age=tokeniser.age.fill_null(0)),
+                table.with_columns(age=tokeniser.age(table["hours"].to_numpy())),
                 _starts(table, self.rows),
             )
             for modality, table in features.recordings(examples)

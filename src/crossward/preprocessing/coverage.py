@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -80,27 +81,30 @@ def coverage(
     return Coverage(absent_share, absent, unknown_share, unknown["code"].n_unique())
 
 
-def known_by_row(examples: Examples, vocabulary: Vocabulary) -> pl.DataFrame:
+class Known(NamedTuple):
     """For each row: its `events`, how many are `known`, and whether it has any `unknown` input.
 
     It has `too_little` if nearly all its events are unknown, and the known are not a usual stay's.
     """
-    named, timeline = vocabulary.named(examples), examples.timeline
-    known, timed = pl.col("code").is_in(vocabulary.codes), pl.col("hours").is_not_null()
+
+    events: np.ndarray
+    known: np.ndarray
+    unknown: np.ndarray
+    too_little: np.ndarray
+
+
+def known_by_row(examples: Examples, vocabulary: Vocabulary) -> Known:
+    inputs, timeline = vocabulary.numbered(examples, unknown_too=True), examples.timeline
+    known, timed = inputs.code >= 0, ~np.isnan(inputs.hours)
     events, of_the_model, unknown = (
-        timeline.counts(named.filter(own)) for own in (timed, timed & known, ~known)
+        timeline.counts(inputs.row[own], inputs.hours[own])
+        for own in (timed, timed & known, ~known)
     )
     foreign = (events > 0) & (events - of_the_model >= NEARLY_ALL * events) & vocabulary.has_events
     if foreign.any():
-        codes = timeline.one_each(named.filter(timed & known), "code")["row"].to_numpy()
-        usual = sum(
-            s for code, s in vocabulary.share_of.items() if not code.startswith(STATIC_PREFIX)
+        own = inputs.take(timed & known)
+        codes = np.bincount(
+            timeline.windows(own.row, own.hours, own.code).row, minlength=len(examples)
         )
-        foreign &= np.bincount(codes, minlength=len(examples)) <= usual / 2
-    columns = {
-        "events": events,
-        "known": of_the_model,
-        "unknown": unknown > 0,
-        "too_little": foreign,
-    }
-    return pl.DataFrame(columns).with_row_index("row")
+        foreign &= codes <= np.dot(vocabulary.shares, vocabulary.is_event) / 2
+    return Known(events, of_the_model, unknown > 0, foreign)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,14 @@ class Features:
                 modalities.append(Note.fit(name, table, settings.notes, cache))
         return cls(vocabulary, modalities, examples.outcome)
 
+    @cached_property
+    def key(self) -> tuple[str, ...]:
+        """Equal for the members of an ensemble that can share their inputs."""
+        return self.vocabulary.digest, *(one.model_dump_json() for one in self.modalities)
+
     def recordings(self, examples: Examples) -> list[tuple[AnyModality, pl.DataFrame]]:
+        if not self.modalities:
+            return []
         usable = self.vocabulary.usable(examples)
         return [(modality, usable.filter(modality=modality.name)) for modality in self.modalities]
 

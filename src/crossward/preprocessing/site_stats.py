@@ -61,7 +61,7 @@ class SiteStats:
 
 def measures(examples: Examples, vocabulary: Vocabulary) -> pl.DataFrame:
     """KEY, row and x. `name` is the category for that aspect. A share lists only its ones."""
-    inputs = vocabulary.encode(examples.apart())
+    inputs = pl.DataFrame(vocabulary.encode(examples.apart())._asdict(), nan_to_null=True)
     inputs = inputs.with_columns(
         name=pl.Series(vocabulary.codes, dtype=pl.String).gather(inputs["code"]),
         variable=pl.Series(vocabulary.variables, dtype=pl.String).gather(inputs["code"]),

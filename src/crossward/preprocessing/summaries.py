@@ -1,30 +1,44 @@
 """Each code's values in a few numbers: their level, spread and trend, and their count."""
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 from scipy import sparse
 
 from crossward.cohort.examples import Examples
-from crossward.cohort.timeline import HOUR, Timeline, Windows
-from crossward.data.schema import STATIC_PREFIX
-from crossward.metrics.ranges import Ranges
-from crossward.preprocessing.vocabulary import Vocabulary
+from crossward.cohort.timeline import HOUR, Timeline
+from crossward.metrics.ranges import Ranges, changes
+from crossward.preprocessing.vocabulary import Coded, Vocabulary
 
 SUMMARIES = ("last", "first", "lowest", "highest", "mean", "median", "recent", "sd", "trend")
+OfCounts = Callable[[np.ndarray], list[np.ndarray]]  # from how often a code was measured
 LIFT = 4.0  # makes every normal score positive
 FAINTEST = -30  # the log of the lowest weight in `recent`
+
+
+class Summaries(NamedTuple):
+    """One entry for each row and code that it has. `hours` are those of the latest event."""
+
+    row: np.ndarray
+    hours: np.ndarray
+    code: np.ndarray
+    events: np.ndarray  # how many
+    values: np.ndarray  # entries x summaries, with NaN if no event has a number
+
+    def take(self, index: np.ndarray) -> "Summaries":
+        return Summaries(*(own[index] for own in self))
 
 
 class Values:
     """The numbers in each of some windows. Summaries are of the windows that `have` any."""
 
-    def __init__(self, windows: Windows) -> None:
-        self.windows, value = windows, windows.events["value"]
-        self.valued = value.is_not_null().to_numpy()
-        self.x = value.drop_nulls().to_numpy().astype(float)
-        before = np.append(0, self.valued.cumsum())
+    def __init__(self, inputs: Coded, key: np.ndarray, timeline: Timeline) -> None:
+        self.windows = windows = timeline.windows(inputs.row, inputs.hours, key)
+        self.events, self.timeline = inputs.take(windows.order), timeline
+        self.valued = ~np.isnan(self.events.value)
+        self.x = self.events.value[self.valued].astype(float)
+        before = np.concatenate([[0], self.valued.cumsum()])
         first, stop = before[windows.oldest], before[windows.latest + 1]
         self.have = stop > first
         self.first, self.stop = first[self.have], stop[self.have]
@@ -43,27 +57,32 @@ class Values:
             "mean": self.sum(x) / self.size,
         }
 
-    def by_window(self, summary: np.ndarray) -> np.ndarray:
-        """NaN for a window with no number."""
-        found = np.full(len(self.have), np.nan, summary.dtype)
-        found[self.have] = summary
-        return found
+    def summaries(self, by_name: Iterable[np.ndarray]) -> Summaries:
+        """In order of row and key."""
+        windows, columns = self.windows, np.array(list(by_name)).T
+        values = np.full((len(self.have), columns.shape[1]), np.nan, columns.dtype)
+        values[self.have] = columns
+        latest = self.events.take(windows.latest)
+        hours = self.timeline.hours_before(windows.row, latest.row, latest.hours)
+        found = Summaries(
+            windows.row, hours, latest.code, windows.latest - windows.oldest + 1, values
+        )
+        in_order = (windows.row[1:] >= windows.row[:-1]).all()
+        return found if in_order else found.take(windows.row.argsort(kind="stable"))
 
 
-def summarise(
-    encoded: pl.DataFrame, key: np.ndarray, timeline: Timeline, span: float
-) -> pl.DataFrame:
+def summarise(encoded: Coded, key: np.ndarray, timeline: Timeline, span: float) -> Summaries:
     """By row and key. `span` is the hours that the inputs reach back. All summaries stay within 3 of zero.
 
     `recent` is a mean whose weights fall by e in each quarter of the span. `trend` is the change
     over the span along a fitted line, shrunk where the times lie close together.
     """
-    windows = timeline.windows(encoded.select("row", "code", "hours", "value"), key)
-    values, events, group = Values(windows), windows.events, windows.group
+    values = Values(encoded, key, timeline)
+    windows, events, group = values.windows, values.events, values.windows.group
     x, n, found = values.x, values.size, values.plain()
     # Times count in spans from each group's first event, which keeps their squares small.
-    time = timeline.times(events)
-    origin = time[np.flatnonzero(np.diff(group, prepend=-1))][group]
+    time = timeline.times(events.row, events.hours)
+    origin = time[changes(group)][group]
     t = ((time - origin) / (span * HOUR))[values.valued]
     now = ((timeline.elapsed[windows.row] - origin[windows.latest]) / (span * HOUR))[values.have]
     mean, total = found["mean"], values.sum(t)
@@ -71,19 +90,11 @@ def summarise(
     found |= {
         "median": values.ranges.median(x, group[values.valued]),
         "recent": _recent(values, 4 * t, 4 * now),
-        "sd": np.sqrt((values.sum(x * x) / n - mean**2).clip(0)),
+        "sd": np.sqrt(np.maximum(values.sum(x * x) / n - mean**2, 0)),
         "trend": slope.clip(-3, 3),
     }
-    latest = timeline.seen_from(events.select("row", "code", "hours")[windows.latest], windows.row)
     # Rounded, so that the order of a sum cannot decide which side of a tree's split a stay is on.
-    columns = {
-        name: values.by_window(found[name].round(5).astype(np.float32)) for name in SUMMARIES
-    }
-    table = latest.with_columns(
-        *(pl.Series(name, own, nan_to_null=True) for name, own in columns.items()),
-        count=(windows.latest - windows.oldest + 1).astype(np.uint32),
-    )
-    return table[windows.row.argsort(kind="stable")] if timeline.repeats else table
+    return values.summaries(found[name].round(5).astype(np.float32) for name in SUMMARIES)
 
 
 def _recent(values: Values, t: np.ndarray, now: np.ndarray) -> np.ndarray:
@@ -107,12 +118,12 @@ def _recent(values: Values, t: np.ndarray, now: np.ndarray) -> np.ndarray:
     return total / weight - LIFT
 
 
-def code_summaries(examples: Examples, vocabulary: Vocabulary) -> pl.DataFrame:
+def code_summaries(examples: Examples, vocabulary: Vocabulary) -> Summaries:
     """By row and code. Every method of a fold uses the same ones."""
 
-    def compute() -> pl.DataFrame:
+    def compute() -> Summaries:
         encoded = vocabulary.encode(examples)
-        return summarise(encoded, encoded["code"].to_numpy(), examples.timeline, vocabulary.span)
+        return summarise(encoded, encoded.code, examples.timeline, vocabulary.span)
 
     return examples.remembered(("summaries", vocabulary.digest), compute)
 
@@ -120,34 +131,35 @@ def code_summaries(examples: Examples, vocabulary: Vocabulary) -> pl.DataFrame:
 def value_columns(vocabulary: Vocabulary) -> list[tuple[int, str]]:
     """The code and the summary in each column of values."""
     first = [(code, SUMMARIES[0]) for code in range(len(vocabulary.scales))]
-    return first + [(code, name) for name in SUMMARIES[1:] for code in _timed(vocabulary)]
+    return first + [(code, name) for name in SUMMARIES[1:] for code in _timed(vocabulary).tolist()]
 
 
-def _timed(vocabulary: Vocabulary) -> list[int]:
-    numeric = vocabulary.codes[: len(vocabulary.scales)]
-    return [number for number, code in enumerate(numeric) if not code.startswith(STATIC_PREFIX)]
+def _timed(vocabulary: Vocabulary) -> np.ndarray:
+    return vocabulary.is_event[: len(vocabulary.scales)].nonzero()[0]
 
 
-def summary_matrices(
-    examples: Examples, vocabulary: Vocabulary, offset: float = 0.0
-) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
-    """Sparse rows x summaries (normal scores plus `offset`), and rows x codes (counts)."""
-    table = code_summaries(examples, vocabulary)
-    counts = sparse.csr_matrix(
-        (table["count"].to_numpy(), (table["row"].to_numpy(), table["code"].to_numpy())),
-        shape=(len(examples), len(vocabulary.codes)),
-        dtype=np.float32,
+def summary_matrix(
+    examples: Examples, vocabulary: Vocabulary, of_counts: OfCounts, offset: float = 0.0
+) -> sparse.csr_matrix:
+    """The `value_columns`, as normal scores plus `offset`. Then each of `of_counts`, for every code."""
+    found, timed = code_summaries(examples, vocabulary), _timed(vocabulary)
+    numeric, codes, others = len(vocabulary.scales), len(vocabulary.codes), len(SUMMARIES) - 1
+    counts = of_counts(found.events.astype(np.float32))
+    # Each code's column for each summary. A static input's are all the same, so it keeps only the first.
+    column = np.full((len(SUMMARIES) + len(counts), codes), -1, np.int32)
+    column[0, :numeric] = np.arange(numeric)
+    column[1 : others + 1, timed] = numeric + np.arange(others * len(timed)).reshape(others, -1)
+    first = numeric + others * len(timed)
+    column[others + 1 :] = first + np.arange(len(counts) * codes).reshape(len(counts), codes)
+    data, column = (
+        np.column_stack([found.values + np.float32(offset), *counts]),
+        column.T[found.code],
     )
-    timed = _timed(vocabulary)
-    table = table.drop_nulls("mean")
-    position = (table["row"].to_numpy(), table["code"].to_numpy())
-    blocks = [
-        sparse.csr_matrix(
-            (table[name].to_numpy() + np.float32(offset), position),
-            shape=(len(examples), len(vocabulary.scales)),
-        )
-        for name in SUMMARIES
+    filled = (column >= 0) & ~np.isnan(data)
+    ends = np.concatenate([[0], filled.sum(1).cumsum()])[
+        found.row.searchsorted(np.arange(len(examples) + 1))
     ]
-    # A static input's summaries are all the same, so it keeps only the first.
-    values = sparse.hstack([blocks[0], *(block[:, timed] for block in blocks[1:])], format="csr")
-    return values, counts
+    shape = len(examples), first + len(counts) * codes
+    matrix = sparse.csr_matrix((data[filled], column[filled], ends), shape=shape)
+    matrix.sort_indices()
+    return matrix

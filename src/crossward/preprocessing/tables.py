@@ -1,7 +1,8 @@
 """Every modality as one table: sparse for the baselines, and with named columns for other models."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,10 +13,8 @@ from crossward.data.schema import STATIC_PREFIX
 from crossward.errors import InputError
 from crossward.preprocessing.features import AnyModality, Features
 from crossward.preprocessing.modalities.base import CacheFolder, each
-from crossward.preprocessing.summaries import summary_matrices, value_columns
+from crossward.preprocessing.summaries import OfCounts, summary_matrix, value_columns
 
-# From a code's sparse values and counts to the record's columns.
-RecordColumns = Callable[[sparse.csr_matrix, sparse.csr_matrix], list[sparse.csr_matrix]]
 # Lifts every normal score above zero, so that zero can mean "not measured" in a sparse matrix.
 OFFSET = 4.0
 MOST_CELLS = 1_000_000_000  # in a dense table
@@ -23,25 +22,25 @@ IDS = ("subject_id", "stay_id", "site", "prediction_time", "part", "label", "tim
 
 
 def design_blocks(
-    examples: Examples, features: Features, record: RecordColumns, offset: float = 0.0
+    examples: Examples, features: Features, of_counts: OfCounts, offset: float = 0.0
 ) -> list[sparse.csr_matrix]:
     """A block of columns for the record and each modality. What is absent is zero."""
     parts = []
     for part in examples.parts():
-        blocks = [
-            sparse.hstack(
-                record(*summary_matrices(part, features.vocabulary, offset)), format="csr"
-            )
-        ]
+        blocks = [summary_matrix(part, features.vocabulary, of_counts, offset)]
         for modality, table in features.recordings(part):
             blocks.append(recording_block(modality, table, len(part), part.cache, offset))
         parts.append(blocks)
-    return [sparse.vstack(same, format="csr") for same in zip(*parts, strict=True)]
+    return [stacked(sparse.vstack, same) for same in zip(*parts, strict=True)]
+
+
+def stacked(stack: Callable[..., Any], blocks: Sequence[sparse.csr_matrix]) -> sparse.csr_matrix:
+    return stack(blocks, format="csr") if len(blocks) > 1 else blocks[0]
 
 
 def tree_blocks(examples: Examples, features: Features) -> list[sparse.csr_matrix]:
     """Each code's summaries and its count. Zero means that it was not measured."""
-    return design_blocks(examples, features, lambda values, counts: [values, counts], OFFSET)
+    return design_blocks(examples, features, lambda counts: [counts], OFFSET)
 
 
 def by_code(

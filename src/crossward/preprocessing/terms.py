@@ -9,8 +9,8 @@ from scipy import sparse
 from crossward.cohort.examples import Examples
 from crossward.data.schema import STATIC_PREFIX
 from crossward.preprocessing.features import Features
-from crossward.preprocessing.summaries import Values
-from crossward.preprocessing.tables import recording_block, width_of
+from crossward.preprocessing.summaries import Summaries, Values
+from crossward.preprocessing.tables import recording_block, stacked, width_of
 from crossward.preprocessing.vocabulary import Vocabulary, positions_by
 from crossward.settings import MIN_CELL_COUNT
 
@@ -30,72 +30,92 @@ class Term(NamedTuple):
     linear: bool = False
 
 
-def readings(examples: Examples, vocabulary: Vocabulary) -> dict[str, dict[str, np.ndarray]]:
-    """For each code: the rows that have it, with their summaries and counts."""
+def readings(examples: Examples, vocabulary: Vocabulary) -> Summaries:
+    """The SUMMARIES of each row's codes, in their own units."""
 
-    def compute() -> dict[str, dict[str, np.ndarray]]:
+    def compute() -> Summaries:
         known = vocabulary.numbered(examples)
-        windows = examples.timeline.windows(known, known["code"].to_numpy())
-        values, code = Values(windows), windows.events["code"].to_numpy()[windows.latest]
-        columns = {name: values.by_window(own) for name, own in values.plain().items()}
-        columns |= {"row": windows.row, COUNT: windows.latest - windows.oldest + 1}
-        by_code = zip(vocabulary.codes, positions_by(code, len(vocabulary.codes)), strict=True)
-        return {
-            name: {summary: column[own] for summary, column in columns.items()}
-            for name, own in sorted(by_code, key=lambda pair: pair[0])
-            if len(own)
-        }
+        values = Values(known, known.code, examples.timeline)
+        return values.summaries(map(values.plain().__getitem__, SUMMARIES))
 
     return examples.remembered(("readings", vocabulary.digest), compute)
 
 
-def term_values(
-    examples: Examples, features: Features, terms: Sequence[Term]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each term, the rows that have its number, and that number. The examples are in memory."""
-    found = readings(examples, features.vocabulary)
-    blocks = {
-        modality.name: recording_block(modality, table, len(examples), examples.cache).tocsc()
-        for modality, table in features.recordings(examples)
-    }
-    for term in terms:
-        if term.summary.isdigit():
-            block, column = blocks[term.code], int(term.summary)
-            own = slice(*block.indptr[column - 1 : column + 1])
-            yield block.indices[own], block.data[own].astype(np.float64)
-        elif term.code in found:
-            row, x = found[term.code]["row"], found[term.code][term.summary].astype(np.float64)
-            yield row[~np.isnan(x)], x[~np.isnan(x)]
-        else:
-            yield np.empty(0, int), np.empty(0)
+def readings_by_code(examples: Examples, vocabulary: Vocabulary) -> Iterator[tuple[str, Summaries]]:
+    """In order of name."""
+    found = readings(examples, vocabulary)
+    places = {vocabulary.codes[number]: own for number, own in positions_by(found.code)}
+    return ((code, found.take(places[code])) for code in sorted(places))
 
 
-def knot_weights(
-    examples: Examples, features: Features, terms: Sequence[Term]
-) -> sparse.csr_matrix:
-    """Rows x the knots of all terms. Times the effects at the knots, it gives each row's total."""
-    parts = []
-    for part in examples.parts():
-        rows, columns, weights, first = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)], 0
-        for term, (row, x) in zip(terms, term_values(part, features, terms), strict=True):
-            place = x if term.linear else np.interp(x, term.knots, range(len(term.knots)))
-            left = np.zeros(len(x), int) if term.linear else place.astype(int)
-            for column, weight in ((left, 1 - (place - left)), (left + 1, place - left)):
-                rows.append(row[weight != 0])
-                columns.append(first + column[weight != 0])
-                weights.append(weight[weight != 0])
-            first += len(term.knots)
-        places = np.concatenate(rows), np.concatenate(columns)
-        parts.append(sparse.csr_matrix((np.concatenate(weights), places), (len(part), first)))
-    return sparse.vstack(parts, format="csr")
+class Terms:
+    """Some terms, laid out so that all are worked out together."""
+
+    def __init__(self, terms: Sequence[Term], features: Features) -> None:
+        self.features, vocabulary = features, features.vocabulary
+        # The term that takes each summary of each code, and each column of each modality, or -1.
+        self._of_code = np.full((len(vocabulary.codes), len(SUMMARIES) + 1), -1, np.int32)
+        self._of_column = {m.name: np.full(width_of(m), -1, np.int32) for m in features.modalities}
+        sizes = [len(term.knots) for term in terms]
+        self._first, self._linear = (
+            np.cumsum([0, *sizes]),
+            np.array([t.linear for t in terms], bool),
+        )
+        self._knots = np.full((max(sizes, default=1) + 1, len(terms)), np.inf)
+        for number, (code, summary, knots, linear) in enumerate(terms):
+            own = (0, 1) if linear else knots
+            self._knots[: len(own), number] = own
+            if summary.isdigit():
+                self._of_column[code][int(summary) - 1] = number
+            else:
+                self._of_code[vocabulary.number_of[code], (*SUMMARIES, COUNT).index(summary)] = (
+                    number
+                )
+
+    def _entries(self, examples: Examples) -> Iterator[np.ndarray]:
+        """The row, the term and the number of all that the rows have."""
+        found = readings(examples, self.features.vocabulary)
+        term, x = self._of_code[found.code], np.column_stack([found.values, found.events])
+        at = (term >= 0) & ~np.isnan(x)
+        parts = [(found.row.repeat(at.sum(1)), term[at], x[at])]
+        for modality, table in self.features.recordings(examples):
+            block = recording_block(modality, table, len(examples), examples.cache).tocoo()
+            at = (term := self._of_column[modality.name][block.col]) >= 0
+            parts.append((block.row[at], term[at], block.data[at]))
+        return map(np.concatenate, zip(*parts, strict=True))
+
+    def values(self, examples: Examples) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each term, the rows that have its number, and that number. The examples are in memory."""
+        row, term, x = self._entries(examples)
+        order = term.argsort(kind="stable")
+        places = np.split(order, term[order].searchsorted(np.arange(len(self._linear))))[1:]
+        return [(row[own], x[own]) for own in places]
+
+    def knot_weights(self, examples: Examples) -> sparse.csr_matrix:
+        """Rows x the knots of all terms. Times the effects at the knots, it gives each row's total."""
+        return stacked(sparse.vstack, list(map(self._knot_weights, examples.parts())))
+
+    def _knot_weights(self, examples: Examples) -> sparse.csr_matrix:
+        row, term, x = self._entries(examples)
+        left, curved = np.zeros(len(x), np.int32), ~self._linear[term]
+        for knots in self._knots[1:-1]:
+            left += x >= knots[term]
+        left *= curved
+        low, high = self._knots[left, term], self._knots[left + 1, term]
+        share = (x - low) / (high - low)
+        share[curved & (share < 0)] = 0
+        column, weight = self._first[term] + left, np.concatenate([1 - share, share])
+        at = weight != 0
+        places = np.concatenate([row, row])[at], np.concatenate([column, column + 1])[at]
+        return sparse.csr_matrix((weight[at], places), (len(examples), self._first[-1]))
 
 
 def possible_terms(examples: Examples, features: Features) -> Iterator[tuple[Term, np.ndarray]]:
     """Each linear term, with the values that it takes. An input that is measured once has just one."""
     vocabulary, sample = features.vocabulary, examples.sample()
     terms = []
-    for code, own in readings(sample, vocabulary).items():
-        repeats = (own[COUNT] > 1).sum() >= MIN_CELL_COUNT
+    for code, own in readings_by_code(sample, vocabulary):
+        repeats = (own.events > 1).sum() >= MIN_CELL_COUNT
         summaries = [*SUMMARIES, COUNT] if repeats else [LAST]
         terms += [
             Term(code, s, linear=True)
@@ -103,7 +123,7 @@ def possible_terms(examples: Examples, features: Features) -> Iterator[tuple[Ter
         ]
     for modality in features.modalities:
         terms += [Term(modality.name, str(n + 1), linear=True) for n in range(width_of(modality))]
-    return zip(terms, (x for _, x in term_values(sample, features, terms)), strict=True)
+    return zip(terms, (x for _, x in Terms(terms, features).values(sample)), strict=True)
 
 
 def by_variable(terms: Sequence[Term]) -> list[list[int]]:

@@ -5,20 +5,20 @@ import logging
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import polars as pl
 import torch
 from torch import Tensor
 
 from crossward.cohort.examples import Examples
-from crossward.cohort.timeline import HOUR
+from crossward.cohort.timeline import in_hours
 from crossward.nn.batch import EventTokens, Tokens, TokenSpace
 from crossward.nn.settings import NetworkSettings
-from crossward.preprocessing.summaries import SUMMARIES, code_summaries, summarise
-from crossward.preprocessing.vocabulary import Vocabulary
+from crossward.preprocessing.summaries import SUMMARIES, Summaries, code_summaries, summarise
+from crossward.preprocessing.vocabulary import Coded, Vocabulary
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Tokens)
@@ -54,66 +54,71 @@ class Tokeniser:
         edges = np.quantile(hours, np.arange(1, settings.windows) / settings.windows)
         return cls(vocabulary, settings, np.unique(edges).tolist())
 
+    @cached_property
+    def key(self) -> str:
+        return repr((self.settings, self.window_edges, self.causal))
+
     @property
     def space(self) -> TokenSpace:
         summaries = len(SUMMARIES) if self.settings.tokens == "window" or self.causal else 1
         return TokenSpace(len(self.vocabulary.codes), len(self.vocabulary.scales), summaries)
 
-    @property
-    def age(self) -> pl.Expr:
-        """Recent times get the finer scale. The small start tells an event from a static input."""
-        return (1e-3 + pl.col("hours").log1p() / np.log1p(self.vocabulary.span)).clip(0, 1)
+    def age(self, hours: np.ndarray) -> np.ndarray:
+        """Recent times get the finer scale. The small start tells an event from a static input, at 0."""
+        age = 1e-3 + np.log1p(hours) / np.log1p(self.vocabulary.span)
+        return np.minimum(np.fmax(age, 0), 1).astype(np.float32)
 
     def __call__(self, examples: Examples) -> Tokens:
-        values = list(SUMMARIES)
         if self.settings.tokens == "event" and not self.causal:
-            table, values = self.vocabulary.encode(examples.apart()), ["value"]
-            table = table.sort("row", "code", maintain_order=True).with_columns(count=1)
+            found = _one_each(self.vocabulary.encode(examples.apart()))
+            found = found.take(np.lexsort((found.code, found.row)))
         elif self.window_edges:
-            table = self.vocabulary.encode(examples := examples.apart())
-            window = np.searchsorted(self.window_edges, table["hours"].fill_null(0).to_numpy())
-            key = table["code"].to_numpy() * (len(self.window_edges) + 1) + window
-            table = summarise(table, key, examples.timeline, self.vocabulary.span)
+            known = self.vocabulary.encode(examples := examples.apart())
+            window = np.searchsorted(self.window_edges, np.fmax(known.hours, 0))
+            key = known.code * (len(self.window_edges) + 1) + window
+            found = summarise(known, key, examples.timeline, self.vocabulary.span)
         else:
-            table = code_summaries(examples, self.vocabulary)
-        return Tokens(len(examples), *self._tensors(self._most_recent(table), values))
+            found = code_summaries(examples, self.vocabulary)
+        return Tokens(len(examples), *self._tensors(self._most_recent(found)))
 
     def events(self, examples: Examples) -> EventTokens:
-        timeline, table = examples.timeline, self.vocabulary.encode(examples).drop_nulls("hours")
-        table = table.with_columns(
-            row=timeline.stay[table["row"].to_numpy()], time=timeline.times(table), count=1
-        ).sort("row", "code", maintain_order=True)
-        table = table.with_columns(hours=(pl.col("time") / HOUR).clip(0))
+        timeline, known = examples.timeline, self.vocabulary.encode(examples)
+        known = known.take(~np.isnan(known.hours))
+        stay, time = timeline.stay[known.row], timeline.times(known.row, known.hours)
+        found = _one_each(known._replace(row=stay, hours=in_hours(time).clip(0)))
+        order = np.lexsort((found.code, found.row))
         return EventTokens(
-            timeline.stays, *self._tensors(table, ["value"]), time=table["time"].to_torch()
+            timeline.stays, *self._tensors(found.take(order)), time=torch.from_numpy(time[order])
         )
 
-    def _tensors(
-        self, table: pl.DataFrame, values: list[str]
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-        def tensor(columns: pl.Expr, dtype: type[pl.DataType]) -> Tensor:
-            selected = table.select(columns.fill_null(0).cast(dtype))
-            return torch.from_numpy(selected.to_numpy(order="c", writable=True))
-
+    def _tensors(self, found: Summaries) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
         return (
-            tensor(pl.col("row"), pl.Int64).squeeze(1),
-            tensor(pl.col("code"), pl.Int64).squeeze(1),
-            tensor(pl.col(values), pl.Float32),
-            tensor(pl.col("count").log(), pl.Float32).squeeze(1),
-            tensor(self.age, pl.Float32).squeeze(1),
-            torch.ones(1).expand(table.height),
+            torch.from_numpy(found.row.astype(np.int64)),
+            torch.from_numpy(found.code.astype(np.int64)),
+            torch.from_numpy(np.where(np.isnan(found.values), 0, found.values)),
+            torch.from_numpy(np.log(found.events).astype(np.float32)),
+            torch.from_numpy(self.age(found.hours)),
+            torch.ones(1).expand(len(found.row)),
         )
 
-    def _most_recent(self, table: pl.DataFrame) -> pl.DataFrame:
+    def _most_recent(self, found: Summaries) -> Summaries:
         most = self.settings.max_tokens
-        too_long = int((np.bincount(table["row"].to_numpy()) > most).sum())
+        too_long = int((np.bincount(found.row) > most).sum())
         if not too_long:
-            return table
+            return found
         log.warning(
             f"{too_long:,} stays have more than {most:,} tokens, so their oldest are left out. "
             "Raise network.max_tokens to keep them."
         )
-        return table.filter(pl.col("hours").fill_null(-1).rank("ordinal").over("row") <= most)
+        order = np.lexsort((np.fmax(found.hours, -1), found.row))
+        rank = np.arange(len(order)) - found.row.searchsorted(found.row)
+        return found.take(np.sort(order[rank < most]))
+
+
+def _one_each(known: Coded) -> Summaries:
+    return Summaries(
+        known.row, known.hours, known.code, np.ones(len(known.row)), known.value[:, None]
+    )
 
 
 def write_tokens(parts: Iterable[Tokens], folder: Path) -> None:

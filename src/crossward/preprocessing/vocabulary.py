@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Container, Iterator
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,7 @@ from scipy.special import ndtr
 
 from crossward.cohort.examples import ELAPSED, Examples
 from crossward.cohort.timeline import HOUR
+from crossward.data.arrays import Cell, EventArrays
 from crossward.data.parsing.cells import NO_NUMBER
 from crossward.data.schema import STATIC_PREFIX
 from crossward.errors import InputError
@@ -19,6 +22,18 @@ from crossward.settings import MIN_CELL_COUNT
 MOST_CODES = 20_000
 EXTREMES = 3  # a scale ends where this many subjects lie at or beyond it
 SCORES = np.linspace(-3, 3, 61)
+
+
+class Coded(NamedTuple):
+    """Inputs with `code` as a position in a vocabulary, or -1. NaN is no time, or no value."""
+
+    row: np.ndarray
+    hours: np.ndarray
+    code: np.ndarray
+    value: np.ndarray
+
+    def take(self, index: np.ndarray) -> "Coded":
+        return Coded(self.row[index], self.hours[index], self.code[index], self.value[index])
 
 
 @dataclass(frozen=True)
@@ -36,10 +51,9 @@ class Vocabulary:
     @classmethod
     def fit(cls, examples: Examples) -> "Vocabulary":
         timeline = examples.timeline
-        events = _with_elapsed(examples) if timeline.repeats else examples.events
-        inputs = examples.beside(events, "subject")
-        plain = inputs.filter(pl.col("category").is_null(), pl.col("value").is_not_null())
-        inputs = _name_categories(inputs, plain["code"].unique().to_list())
+        events = _with_elapsed(examples) if timeline.repeats else examples.arrays
+        plain = {c.code for c in events.cells if c.category is None and c.number is not None}
+        inputs = examples.beside(_named_table(events, plain), "subject")
         valued = pl.col("subject").filter(pl.col("value").is_not_null()).n_unique()
         known = (
             inputs.group_by("code")
@@ -82,9 +96,21 @@ class Vocabulary:
     def share_of(self) -> dict[str, float]:
         return dict(zip(self.codes, self.shares, strict=True))
 
+    @cached_property
+    def number_of(self) -> dict[str, int]:
+        return {code: number for number, code in enumerate(self.codes)}
+
+    @cached_property
+    def is_event(self) -> np.ndarray:
+        return np.array([not code.startswith(STATIC_PREFIX) for code in self.codes], bool)
+
+    @cached_property
+    def _curves(self) -> list[np.ndarray]:
+        return [np.array(scale) for scale in self.scales]
+
     @property
     def has_events(self) -> bool:
-        return not all(code.startswith(STATIC_PREFIX) for code in self.codes)
+        return bool(self.is_event.any())
 
     @property
     def variables(self) -> list[str]:
@@ -122,36 +148,40 @@ class Vocabulary:
 
     def named(self, examples: Examples) -> pl.DataFrame:
         """The `events` under the names that `codes` would have for them."""
-        events = _with_elapsed(examples) if ELAPSED in self.share_of else examples.events
-        return _name_categories(events, self.codes[: len(self.scales)])
+        return _named_table(self._inputs(examples), self.scale_of)
 
-    def numbered(self, examples: Examples) -> pl.DataFrame:
-        """The known `events`, with `code` as its position in `codes`."""
-        number = pl.col("code").replace_strict(
-            pl.Series(self.codes, dtype=pl.String),
-            range(len(self.codes)),
-            default=None,
-            return_dtype=pl.Int32,
-        )
-        return self.named(examples).with_columns(number).drop_nulls("code")
+    def _inputs(self, examples: Examples) -> EventArrays:
+        return _with_elapsed(examples) if ELAPSED in self.share_of else examples.arrays
 
-    def encode(self, examples: Examples) -> pl.DataFrame:
+    def numbered(self, examples: Examples, *, unknown_too: bool = False) -> Coded:
+        """As `named`."""
+        inputs = self._inputs(examples)
+        names, value = _named(inputs, self.scale_of)
+        numbers = (self.number_of.get(name, -1) if name else -2 for name in names)
+        found = Coded(inputs.row, inputs.hours, code := inputs.spread(numbers, np.int32), value)
+        return found if (keep := code >= -unknown_too).all() else found.take(keep)
+
+    def encode(self, examples: Examples) -> Coded:
         """As `numbered`, with `value` as a normal score."""
         known = self.numbered(examples)
-        code, raw = known["code"].to_numpy(), known["value"].to_numpy()
-        scores = np.full(len(code), np.nan, dtype=np.float32)
-        for (quantiles, levels), rows in zip(
-            self.scales, positions_by(code, len(self.scales)), strict=True
-        ):
-            scores[rows] = np.interp(raw[rows], quantiles, levels)
-        scores[np.isnan(raw)] = np.nan
-        return known.with_columns(value=pl.Series(scores, nan_to_null=True))
+        scores = np.full(len(known.code), np.nan, dtype=np.float32)
+        for code, own in positions_by(known.code):
+            if code < len(self.scales):
+                scores[own] = np.interp(
+                    known.value[own], self._curves[code][0], self._curves[code][1]
+                )
+        scores[np.isnan(known.value)] = np.nan
+        return known._replace(value=scores)
 
 
-def positions_by(code: np.ndarray, count: int) -> list[np.ndarray]:
-    """For each of the first `count` codes, where it is."""
-    order = np.argsort(code.astype(np.uint16), kind="stable")  # a radix sort
-    return np.split(order, code[order].searchsorted(np.arange(1, count + 1)))[:count]
+def positions_by(code: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each code that is there, in order, and where it is."""
+    order = code.astype(np.uint16).argsort(kind="stable")  # a radix sort
+    counts = np.bincount(code)
+    present, start = counts.nonzero()[0], 0
+    for number, stop in zip(present.tolist(), counts[present].cumsum().tolist(), strict=True):
+        yield number, order[start:stop]
+        start = stop
 
 
 def _common_recordings(examples: Examples) -> tuple[dict[str, float], dict[str, list[str]]]:
@@ -172,27 +202,43 @@ def _common_recordings(examples: Examples) -> tuple[dict[str, float], dict[str, 
     return {name: share for name, share, _ in counts}, {name: c for name, _, c in counts if c}
 
 
-def _with_elapsed(examples: Examples) -> pl.DataFrame:
+def _with_elapsed(examples: Examples) -> EventArrays:
     """The time since admission is a static input that each row gives anew."""
-    elapsed = pl.DataFrame({"value": examples.timeline.elapsed / HOUR}).with_row_index("row")
-    return pl.concat([examples.events, elapsed.with_columns(code=pl.lit(ELAPSED))], how="diagonal")
+    inputs, rows = examples.arrays, len(examples)
+    more = (
+        np.arange(rows, dtype=np.uint32),
+        np.full(rows, np.nan),
+        examples.timeline.elapsed / HOUR,
+        np.full(rows, len(inputs.cells)),
+    )
+    row, hours, value, cell = (np.concatenate(pair) for pair in zip(inputs[:4], more, strict=True))
+    return EventArrays(row, hours, value, cell, [*inputs.cells, Cell(ELAPSED, number="")])
 
 
-def _name_categories(inputs: pl.DataFrame, numeric: list[str]) -> pl.DataFrame:
-    """A category becomes a code of its own, `code=category`.
+def _name(cell: Cell, numeric: Container[str]) -> str:
+    """A category becomes a code of its own, `code=category`. What is missing has no name.
 
     The training rows say which codes are numeric. There `> 89` is a number and `NA` is missing.
     """
-    if not inputs["category"].count():
-        return inputs.drop("category")
-    is_numeric, category = pl.col("code").is_in(numeric), pl.col("category")
-    is_category = category.is_not_null() & (pl.col("value").is_null() | ~is_numeric)
+    code, category, _, number = cell
+    if code in numeric and category in NO_NUMBER:
+        return ""
+    return code if code in numeric and number is not None else f"{code}={category}"
+
+
+def _named(inputs: EventArrays, numeric: Container[str]) -> tuple[list[str], np.ndarray]:
+    """Each cell's name, and each input's value unless it is a category."""
+    names = [cell.code if cell.category is None else _name(cell, numeric) for cell in inputs.cells]
+    is_number = (name == cell.code for name, cell in zip(names, inputs.cells, strict=True))
+    return names, np.where(inputs.spread(is_number, bool), inputs.value, np.nan)
+
+
+def _named_table(inputs: EventArrays, numeric: Container[str]) -> pl.DataFrame:
+    names, value = _named(inputs, numeric)
+    named = inputs._replace(value=value, cells=list(map(Cell, names)))
     return (
-        inputs.filter(~(is_numeric & category.is_in(NO_NUMBER).fill_null(False)))
-        .with_columns(
-            code=pl.when(is_category).then(pl.col("code") + "=" + category).otherwise("code"),
-            value=pl.when(~is_category).then("value"),
-        )
+        (named if all(names) else named.take(inputs.spread(map(bool, names), bool)))
+        .frame()
         .drop("category")
     )
 

@@ -1,10 +1,12 @@
-"""A folder that holds a database's tables, one file (or one folder of parts) each."""
+"""A standard database's tables: in a database, or in a folder with a file (or a folder of parts) each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
+from crossward.data.codes import may_be_needed
 from crossward.data.ledger import Account, Ledger
 from crossward.data.parsing.cells import (
     NO_NUMBER,
@@ -16,6 +18,9 @@ from crossward.data.parsing.cells import (
 from crossward.data.parsing.files import read_batches, table_name
 from crossward.data.parsing.ids import as_ids, require_undamaged
 from crossward.data.records import Batch
+from crossward.data.settings import DataSettings
+from crossward.data.sql.table import Codes, OfStays, SqlTable
+from crossward.data.sql.warehouse import Warehouse
 from crossward.errors import InputError, quoted
 
 DEPTH = 3
@@ -39,35 +44,71 @@ def tables_under(folder: Path) -> dict[str, list[Path]]:
 class Database:
     """Columns come in lower case and as text, whatever the files' types."""
 
-    def __init__(self, folder: Path, title: str, ledger: Ledger) -> None:
-        self.folder, self.title, self.ledger = folder, title, ledger
-        self._tables = tables_under(folder)
+    def __init__(self, data: DataSettings, title: str, ledger: Ledger) -> None:
+        self.data, self.title, self.ledger = data, title, ledger
+        self._warehouse = warehouse = Warehouse.of(data)
+        self._tables: Mapping[str, Sequence[Path | SqlTable]] = (
+            warehouse.tables if warehouse else tables_under(data.path)
+        )
+        self._owners: OfStays | None = None
 
     def has(self, name: str) -> bool:
         return name in self._tables
 
-    def path(self, name: str) -> Path:
+    def path(self, name: str) -> Path | SqlTable:
         found = self._tables.get(name, [])
-        found = [path for path in found if path.is_file()] or found
+        found = [own for own in found if isinstance(own, Path) and own.is_file()] or found
         if len(found) != 1:
             cause = f"several {name} tables: {quoted(found)}" if found else f"no {name} table"
-            raise InputError(
-                f"{self.folder} has {cause}. Point data.path at one {self.title} database."
+            advice = (
+                self._warehouse.hint
+                if self._warehouse
+                else f" Point data.path at one {self.title} database."
             )
+            raise InputError(f"{self.data.place} has {cause}.{advice}")
         return found[0]
 
     def has_rows(self, name: str) -> bool:
-        batches = read_batches(self.path(name), may_be_empty=True) if self.has(name) else ()
-        return any(batch.height for batch in batches)
+        if not self.has(name):
+            return False
+        if isinstance(path := self.path(name), SqlTable):
+            return not path.head(1).is_empty()
+        return any(batch.height for batch in read_batches(path, may_be_empty=True))
 
-    def batches(self, name: str, needed: str, optional: str = "") -> Iterator[Batch]:
-        """Names are separated by spaces. An optional column that is absent is null."""
-        account = self.ledger.account(self.path(name))
-        return ((account, account.take(batch)) for batch in self._batches(name, needed, optional))
+    def stays_are_in(
+        self, name: str, subject: str, among: tuple[str, Sequence[str]] | None = None
+    ) -> None:
+        """So that a database can keep back the events of everyone else."""
+        if isinstance(table := self.path(name), SqlTable):
+            self._owners = OfStays(subject, table, subject, among)
 
-    def _batches(self, name: str, needed: str, optional: str) -> Iterator[pl.DataFrame]:
+    def batches(
+        self, name: str, needed: str, optional: str = "", code: pl.Expr | None = None
+    ) -> Iterator[Batch]:
+        """Names are separated by spaces. An optional column that is absent is null.
+
+        `code` makes each event's code from one column, or a blank where that does not settle it.
+        """
+        account, codes = self.ledger.account(self.path(name)), None
+        if code is not None and self.data.only and (names := code.meta.root_names()):
+
+            def are_needed(cells: pl.Series) -> pl.Series:
+                table = _text(cells.alias(names[0]), account.name).to_frame()
+                return may_be_needed(table.select(code).to_series(), self.data)
+
+            codes = Codes(names[0], are_needed)
+        batches = self._batches(name, needed, optional, account, self._owners, codes)
+        return ((account, account.take(batch)) for batch in batches)
+
+    def _batches(
+        self, name: str, needed: str, optional: str, *narrowing: Any
+    ) -> Iterator[pl.DataFrame]:
         path, columns = self.path(name), [*needed.split(), *optional.split()]
-        for batch in read_batches(path, columns[0], may_be_empty=True):
+        if isinstance(path, Path):
+            batches = read_batches(path, columns[0], may_be_empty=True)
+        else:
+            batches = path.batches(columns, *narrowing)
+        for batch in batches:
             batch = batch.rename(str.lower)
             if absent := [column for column in needed.split() if column not in batch.columns]:
                 raise InputError(
@@ -76,7 +117,7 @@ class Database:
                 )
             blank = pl.repeat(None, batch.height, dtype=pl.String, eager=True)
             yield pl.DataFrame(
-                {c: _text(batch[c], path) if c in batch.columns else blank for c in columns}
+                {c: _text(batch[c], str(path)) if c in batch.columns else blank for c in columns}
             )
 
     def table(self, name: str, needed: str, optional: str = "", *, required: bool = True) -> Batch:
@@ -115,7 +156,7 @@ def described_by(
     return stays.join(table, left_on=key, right_on=theirs, how="left", maintain_order="left")
 
 
-def _text(cells: pl.Series, path: Path) -> pl.Series:
+def _text(cells: pl.Series, path: str) -> pl.Series:
     where = f"{path}, column {cells.name!r},"
     if cells.name.endswith(("itemid", "concept_id", "offset")):
         return _whole_numbers(as_text(cells) if cells.dtype != pl.String else cells, where)

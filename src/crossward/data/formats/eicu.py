@@ -81,7 +81,7 @@ def minutes(column: str) -> pl.Expr:
 
 
 def read(data: DataSettings, ledger: Ledger, dictionary: Dictionary) -> Tables:
-    database = Database(data.path, "eICU", ledger)
+    database = Database(data, "eICU", ledger)
     in_hospital = data.stay == "hospital"
     needed = f"{UNIT_STAY} uniquepid hospitalid unitdischargeoffset"
     optional = f"hospitaldischargeoffset hospitaldischargestatus {' '.join(PATIENT)}"
@@ -168,8 +168,13 @@ def _events(database: Database, name: str, dictionary: Dictionary) -> Iterator[B
     # Potassium that is given is no serum level. The dictionary's first edition took it for one.
     measures = prefix in MEASURED or dictionary.edition == 1
     known = pl.when(written.str.starts_with("Bodyweight") | measures).then(written)
+    # What the code's own column settles, for a database to choose rows by.
+    own = pl.when(pl.col(code) != "Value").then(code)
+    by_name = (
+        dictionary.name(own, "eicu").fill_null(f"{prefix}//" + own) if prefix in MEASURED else None
+    )
     optional = f"{entered} {value} {unit} {label} drughiclseqno drugordercancelled"
-    for account, batch in database.batches(name, f"{UNIT_STAY} {time} {code}", optional):
+    for account, batch in database.batches(name, f"{UNIT_STAY} {time} {code}", optional, by_name):
         events = batch.select(
             UNIT_STAY,
             time=pl.max_horizontal(minutes(column) for column in (time, entered) if column),

@@ -28,7 +28,7 @@ def read(data: DataSettings, ledger: Ledger, dictionary: Dictionary) -> Tables:
         raise InputError(
             "data.stay: FHIR has no standard mark for an ICU stay. List its encounter class in data.visits."
         )
-    export = Export(data.path, ledger)
+    export = Export(data, ledger)
     stays = _stays(export, data.visits or INPATIENT)
     late = ("discharge_disposition", "death_undated", "left_alive")
     events = read_events(export, dictionary)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from crossward.data.dictionary import Dictionary
-from crossward.data.formats.fhir_export import NOT_REAL, Export, Resource, dig, resources
+from crossward.data.formats.fhir_export import NOT_REAL, Export, Resource, dig
 from crossward.data.ledger import LINE
 from crossward.data.records import Batch
 
@@ -32,7 +32,7 @@ BATCH_RESOURCES = 200_000
 
 
 def read_events(export: Export, dictionary: Dictionary) -> Iterator[Batch]:
-    numbered = enumerate(resource for _, resource in resources(export.files, tuple(EVENTS)))
+    numbered = enumerate(resource for _, resource in export.resources(tuple(EVENTS)))
     while True:
         rows, line = [], None
         for line, resource in itertools.islice(numbered, BATCH_RESOURCES):

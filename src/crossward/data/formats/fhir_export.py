@@ -5,12 +5,16 @@ import gzip
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote
 
+from pydantic import Field
+
 from crossward.data.ledger import Account, Ledger
+from crossward.data.settings import DataSettings
 from crossward.errors import InputError
 from crossward.outputs import is_clutter
 
@@ -31,6 +35,17 @@ IDENTITY = {
     "Medication": ("code",),
 }
 PARTIAL = re.compile(r"\d{4}(-(0[1-9]|1[0-2])(-\d\d)?)?")
+
+
+class BundleData(DataSettings):
+    """One bundle in memory."""
+
+    format: Literal["fhir"] = "fhir"
+    path: Path = Path("The bundle")
+    bundle: Any = Field(exclude=True, repr=False)
+
+    def resources(self, kinds: tuple[str, ...]) -> Iterator[tuple[Path, Resource]]:
+        return ((self.path, r) for r in _unbundled(self.bundle) if r.get("resourceType") in kinds)
 
 
 def fhir_files(path: Path) -> list[Path]:
@@ -124,11 +139,16 @@ def _server_of(url: str) -> str | None:
 class Export:
     """`known` has the patients, encounters, organisations and medications, which others refer to."""
 
-    def __init__(self, path: Path, ledger: Ledger) -> None:
-        self.path, self.files, self.references = path, fhir_files(path), References()
+    def __init__(self, data: DataSettings, ledger: Ledger) -> None:
+        self.path, self.references = data.path, References()
+        self.resources: Callable[[tuple[str, ...]], Iterator[tuple[Path, Resource]]] = (
+            data.resources
+            if isinstance(data, BundleData)
+            else partial(resources, fhir_files(data.path))
+        )
         self.known: dict[str, dict[str, Resource]] = {kind: {} for kind in IDENTITY}
         self._ledger = ledger
-        for file, resource in resources(self.files, tuple(IDENTITY)):
+        for file, resource in self.resources(tuple(IDENTITY)):
             self._add(file, resource)
         # A time has its UTC offset, but a bare date has none. It takes that of the patient's first stay.
         self.offsets: dict[str | None, str] = {}

@@ -40,7 +40,7 @@ BILLING = {"diagnoses_icd": "DIAGNOSIS//ICD", "procedures_icd": "ICD_PROCEDURE//
 
 
 def read(data: DataSettings, ledger: Ledger, dictionary: Dictionary) -> Tables:
-    database = Database(data.path, "MIMIC-IV", ledger)
+    database = Database(data, "MIMIC-IV", ledger)
     account, admissions = database.table(
         "admissions",
         "subject_id hadm_id admittime dischtime",
@@ -71,6 +71,7 @@ def read(data: DataSettings, ledger: Ledger, dictionary: Dictionary) -> Tables:
     stays = stays.drop("gender", "anchor_age", "anchor_year")
     if not stays["died"].count():
         stays = stays.drop("died")
+    database.stays_are_in("icustays" if in_icu else "admissions", "subject_id")
     events = [_events(database, name, dictionary) for name in EVENTS if database.has(name)]
     events += [_billing(database, n, admissions, in_icu) for n in BILLING if database.has(n)]
     where = str(database.path("icustays" if in_icu else "admissions"))
@@ -83,7 +84,7 @@ def _events(database: Database, name: str, dictionary: Dictionary) -> Iterator[B
     needed = f"subject_id {read.pop('code')} {read.pop('time')}"
     if name in ("labevents", "chartevents"):
         columns = columns | {"code": pl.coalesce(dictionary.name(ITEM, "mimic"), columns["code"])}
-    for account, batch in database.batches(name, needed, " ".join(read.values())):
+    for account, batch in database.batches(name, needed, " ".join(read.values()), columns["code"]):
         events = batch.select("subject_id", **columns)
         yield account, account.drop(events, INCOMPLETE)
 

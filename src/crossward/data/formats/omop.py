@@ -34,7 +34,7 @@ IMPLIES = {"midnight": "unknown"}
 
 
 def read(data: DataSettings, ledger: Ledger, dictionary: Dictionary) -> Tables:
-    database, in_icu = Database(data.path, "OMOP", ledger), data.stay == "icu"
+    database, in_icu = Database(data, "OMOP", ledger), data.stay == "icu"
     visits = _visits(database, "visit_occurrence", "visit")
     details = _visits(database, "visit_detail", "visit_detail")
     where = str(database.path("visit_detail" if in_icu else "visit_occurrence"))
@@ -50,6 +50,12 @@ def read(data: DataSettings, ledger: Ledger, dictionary: Dictionary) -> Tables:
         stays = stays.with_columns(hospital_end="end")
     stays = _described(stays, database, discharges["visit_occurrence_id"])
 
+    table, concept = (
+        ("visit_detail", "visit_detail_concept_id")
+        if in_icu
+        else ("visit_occurrence", "visit_concept_id")
+    )
+    database.stays_are_in(table, "person_id", (concept, wanted))
     events: list[Iterable[Batch]] = [
         read_events(database, name, dictionary, discharges, in_icu=in_icu)
         for name in EVENTS

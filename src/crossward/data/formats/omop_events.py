@@ -65,15 +65,16 @@ def read_events(
         concept == DISCHARGE_DRG,
         source.str.contains(r"(?i)(^|[^a-z])(ms|apr)?drg([^a-z]|$)"),
     ).fill_null(False)
+    named = dictionary.named(concept, "omop", prefix)
     optional = f"{when}_datetime {stem}_source_value {stem}_type_concept_id visit_occurrence_id"
     needed = f"person_id {stem}_concept_id {when}_date"
-    for account, batch in database.batches(name, needed, f"{optional} {VALUES}"):
+    for account, batch in database.batches(name, needed, f"{optional} {VALUES}", named):
         events = batch.select(
             "visit_occurrence_id",
             subject_id="person_id",
             stay_id=pl.when(billed & (not in_icu)).then("visit_occurrence_id"),
             time=time_of(when),
-            code=pl.coalesce(dictionary.named(concept, "omop", prefix), f"{prefix}//" + source),
+            code=pl.coalesce(named, f"{prefix}//" + source),
             value=pl.coalesce("value_as_number", answer, "value_as_string"),
             # A unit that we cannot name is still a unit, and must not pass for the usual one.
             unit=pl.coalesce(

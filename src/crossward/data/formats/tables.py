@@ -42,9 +42,9 @@ REDCAP_VISIT = "redcap_event_name"
 
 def by_hospital(data: DataSettings) -> list[DataSettings]:
     """A source for each match of a `*` in `stays`, or for each folder that has a stays table."""
-    if data.path.is_file():
+    if data.path.is_file() or data.database:
         return [data]
-    if data.stays and "*" in data.stays:
+    if isinstance(data.stays, str) and "*" in data.stays:
         before, _, after = data.stays.partition("*")
         paths = [path.relative_to(data.path).as_posix() for path in _matches(data.path, data.stays)]
         return [_for_hospital(data, p[len(before) : len(p) - len(after)]) for p in paths] or [data]
@@ -76,7 +76,8 @@ def _stays_file(data: DataSettings) -> Path | None:
         return data.path
     if not data.stays:
         return find_table(data.path, "stays")
-    return data.path / data.stays if (data.path / data.stays.partition("#")[0]).exists() else None
+    name = data.stays if isinstance(data.stays, str) else data.stays.file
+    return data.path / name if (data.path / name.partition("#")[0]).exists() else None
 
 
 def read(data: DataSettings, ledger: Ledger, _: Dictionary) -> Tables:
@@ -94,7 +95,7 @@ def read(data: DataSettings, ledger: Ledger, _: Dictionary) -> Tables:
         table = read_table(path)  # with no ids, each row is a subject
     stays = stays_in(table, data, ledger.account(path), ledger)
     events = [
-        _events(file, entry, data.columns | entry.columns, ledger)
+        file_events(file, entry, data.columns | entry.columns, ledger)
         for file, entry in _files(data, EventFile, "events", data.events)
     ]
     recordings = []
@@ -145,7 +146,7 @@ def _files(
         yield from ((file, entry) for file in matches or [data.folder / entry.file])
 
 
-def _events(
+def file_events(
     path: Path, entry: EventFile, mapping: dict[str, str], ledger: Ledger
 ) -> Iterator[Batch]:
     account = ledger.account(path)

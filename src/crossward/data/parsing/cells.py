@@ -73,6 +73,10 @@ def with_levels(cells: pl.Series, levels: Mapping[str, str]) -> pl.Series:
     return new.fill_null(text)
 
 
+def read_units(cells: pl.Series, names: Mapping[str, str]) -> pl.Series:
+    return with_levels(without_blanks(as_text(cells)), names)
+
+
 def read_values(cells: pl.Series, where: str, decimal: str | None = None) -> pl.DataFrame:
     """Each cell's `value` as a number, and its `category` unless it is a plain number.
 

@@ -7,7 +7,7 @@ right letter case. Laboratories keep to none of that, and UCUM's own forms are o
 import html
 import re
 import unicodedata
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 _PREFIXES = {
@@ -106,6 +106,7 @@ class Measure(NamedTuple):
     below: tuple[str, ...]
 
 
+@lru_cache(maxsize=4096)
 def spelling(unit: str) -> str:
     """A unit without its case, spaces and annotations. It is empty if no unit is stated."""
     plain = re.sub(r"[\s\[\]]|\{.*?\}|_av|_us|_i\b", "", unit.lower()).replace("10*-3.eq", "meq")
@@ -115,6 +116,7 @@ def spelling(unit: str) -> str:
     return _SAME.get(scale, _SAME.get(plain, plain))
 
 
+@lru_cache(maxsize=4096)
 def conversion(code: str, source: str, target: str) -> tuple[float, float] | None:
     """The factor and offset that turn `source` into `target`, or None if there are none."""
     source, target = html.unescape(source), html.unescape(target)  # eICU has `&#176;C`
@@ -134,7 +136,7 @@ def conversion(code: str, source: str, target: str) -> tuple[float, float] | Non
     return (float(f"{old.size / new.size:.12g}"), 0.0) if old[1:] == new[1:] else None
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _measure(unit: str) -> Measure | None:
     text = re.sub("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+", r"^\g<0>", unit.strip())
     text = unicodedata.normalize("NFKC", text).translate(str.maketrans("μ×·−", "ux.-"))

@@ -1,5 +1,7 @@
 """From a token's code, values and time to a vector."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -58,26 +60,23 @@ class TokenEmbedding(nn.Module):
 
     def summed(self, tokens: Tokens) -> Tensor:
         """The sum of each row's vectors, where tokens have no time and a row has each code once."""
-        rows, size, (codes, numeric, summaries) = tokens.rows, len(tokens.code), self.space
-        zeros, dtype = self.presence.new_zeros, self.presence.dtype
-        if rows * codes > DENSE_CODES * size or rows * numeric > DENSE_NUMERIC_CODES * size:
-            return zeros(rows, self.presence.shape[1]).index_add(0, tokens.row, self(tokens))
-        cell = tokens.row * codes + tokens.code
-        x = zeros(rows, self.presence.shape[1])
-        for amount, weights in ((tokens.presence, self.presence), (tokens.count, self.count)):
-            x = (
-                x
-                + zeros(rows * codes).index_copy_(0, cell, amount.to(dtype)).view(rows, codes)
-                @ weights
-            )
-        # Each cell takes its token's values, or a row of zeros that is put after the last.
-        token = cell.new_full((rows * codes,), size).index_copy_(
-            0, cell, torch.arange(size, device=cell.device)
+        rows, size, (codes, numeric, _), presence = (
+            tokens.rows,
+            len(tokens.code),
+            self.space,
+            self.presence,
         )
-        values = torch.cat([tokens.values.to(dtype), zeros(1, summaries)])
-        values = values.index_select(0, token.view(rows, codes)[:, :numeric].flatten())
-        pieces = value_pieces(values.view(rows, numeric * summaries), dim=1)
-        return x + pieces.flatten(1) @ self.value.flatten(0, 2)
+        if rows * codes > DENSE_CODES * size or rows * numeric > DENSE_NUMERIC_CODES * size:
+            return presence.new_zeros(rows, presence.shape[1]).index_add(
+                0, tokens.row, self(tokens)
+            )
+        # The networks of an ensemble read the same tokens, so they share these tables.
+        if (key := (self.space, presence.dtype)) not in tokens.tables:
+            tokens.tables[key] = _tables(tokens, *key)
+        present, counts, pieces = tokens.tables[key]
+        return (
+            (present @ presence).addmm(counts, self.count).addmm(pieces, self.value.flatten(0, 2))
+        )
 
     def group_lasso(self) -> Tensor:
         """The sum of weight norms, which prunes the codes and summaries that do not pay their way."""
@@ -89,6 +88,23 @@ class TokenEmbedding(nn.Module):
             by_summary.norm(dim=1),
         )
         return torch.stack([group.sum() for group in groups]).sum()
+
+
+def _tables(tokens: Tokens, space: TokenSpace, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    """Rows x codes of presence and of counts, and rows x the pieces of all values."""
+    rows, size, (codes, numeric, summaries) = tokens.rows, len(tokens.code), space
+    cell, zeros = tokens.row * codes + tokens.code, partial(tokens.row.new_zeros, dtype=dtype)
+    present, counts = (
+        zeros(rows * codes).index_copy_(0, cell, amount.to(dtype)).view(rows, codes)
+        for amount in (tokens.presence, tokens.count)
+    )
+    # Each cell takes its token's values, or a row of zeros that is put after the last.
+    token = cell.new_full((rows * codes,), size).index_copy_(
+        0, cell, torch.arange(size, device=cell.device)
+    )
+    values = torch.cat([tokens.values.to(dtype), zeros(1, summaries)])
+    values = values.index_select(0, token.view(rows, codes)[:, :numeric].flatten())
+    return present, counts, value_pieces(values.view(rows, numeric * summaries), dim=1).flatten(1)
 
 
 def value_pieces(values: Tensor, dim: int) -> Tensor:

@@ -60,11 +60,12 @@ class Signal(Modality):
             np.ma.median(np.ma.stack(found), 0).filled(0) for found in (means, spreads)
         )
         samples = min(round(settings.seconds * signal.rate), int(np.median(lengths)))
+        kernels = settings.kernels if signal.form == "wave" else 0  # they tell of a wave's shape
         fitted = {
             "samples": max(samples, SHORTEST if settings.front_end == "spectrogram" else 16),
             "centre": centre.tolist(),
             "scale": np.where(spread > 0, spread, 1.0).tolist(),
-            "kernels": min(round(settings.kernels / SCALES / len(channels)), len(PATTERNS)),
+            "kernels": min(round(kernels / SCALES / len(channels)), len(PATTERNS)),
         }
         signal = signal.model_copy(update=fitted)
         return signal.model_copy(update=signal.summary_statistics(table, cache))

@@ -1,0 +1,1 @@
+"""Scoring one record at a time."""
