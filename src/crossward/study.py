@@ -55,7 +55,7 @@ class Study(ExperimentSettings, EvaluationSettings):
 
     @model_validator(mode="after")
     def _sources_know_their_study(self) -> Self:
-        said = words_of(" ".join(_texts(self.model_dump(mode="json", exclude_defaults=True))))
+        said = words_of(" ".join(_texts(self.model_dump(exclude_defaults=True))))
         self.__dict__["data"] = tuple(source.within(self.accept, said) for source in self.data)
         return self
 
@@ -111,10 +111,11 @@ class Study(ExperimentSettings, EvaluationSettings):
 
 
 def _texts(value: Any) -> list[str]:
-    if isinstance(value, dict | list):
-        items = [*value, *value.values()] if isinstance(value, dict) else value
-        return [text for item in items for text in _texts(item)]
-    return [str(value)]
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list | tuple):
+        return [text for item in value for text in _texts(item)]
+    return [] if isinstance(value, Path) else [str(value)]
 
 
 @type_checked

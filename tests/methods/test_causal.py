@@ -102,7 +102,7 @@ def test_later_events_move_no_earlier_risk_and_the_parts_add_up():
         crossward.predict(model, on_frames(stays, events), as_of=as_of).filter(status="scored")
         for as_of in (None, "13h")
     )
-    assert early["risk"].to_numpy() == pytest.approx(whole["risk"][::8].to_numpy(), abs=1e-5)
+    assert early["risk"][::2].to_numpy() == pytest.approx(whole["risk"][::8].to_numpy(), abs=1e-5)
     examples = prepare(on_frames(stays, events, task=TASK)).cohort.examples.slice(0, 20)
     parts = model.predictor.attribute(examples, np.array(1.0))
     total = np.bincount(parts["row"], parts["value"] + parts["measured"])

@@ -92,10 +92,10 @@ def test_score_gives_the_released_risks(released):
             for name in ("stays", "events", "recordings")
             if (folder / f"{name}.csv").exists()
         }
+        key = "stay_id" if "stay_id" in tables["stays"].columns else "subject_id"
         for row in pl.read_parquet(file).head(12).to_dicts():
             own = {
-                name: table.filter(stay_id=row["stay_id"]).to_dicts()
-                for name, table in tables.items()
+                name: table.filter(**{key: row[key]}).to_dicts() for name, table in tables.items()
             }
             for recording in own.get("recordings", ()):
                 recording["path"] = recording["path"] and str(folder / recording["path"])

@@ -123,6 +123,8 @@ def create_app(
         static_url="/static",
         lifespan=service.lifespan,
         redirect_slashes=False,
+        # The environment could otherwise have FastAPI send requests' details elsewhere.
+        telemetry=dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False),
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
     )
 
