@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 
 import crossward
 from crossward.data.sql import sessions
-from crossward.data.sql.table import SqlTable
+from crossward.data.sql.table import STRAYS, SqlTable
 from databases import (
     PASSWORD,
     PROGRAMS,
@@ -49,6 +49,9 @@ def database(request, tmp_path, monkeypatch):
     port = request.getfixturevalue("port") if (kind := request.param) in SERVERS else None
     if kind == "odbc" and not any(Path("/usr/lib").glob("*/odbc/psqlodbcw.so")):
         pytest.skip("PostgreSQL's ODBC driver is not installed")
+    monkeypatch.setattr(
+        sessions.ODBC, "greeting", "SELECT 1"
+    )  # PostgreSQL stands in for SQL Server
     if port:
         monkeypatch.setenv(VARIABLE, SERVERS[kind](port))
     return Database(kind, tmp_path, port)
@@ -144,7 +147,7 @@ def test_only_the_needed_columns_and_rows_are_fetched(database, tmp_path, fetche
     )
     assert (account.read, account.used) == (1800, 600)
     assert account.left_out == {"Not in data.only": 900, "Belongs to no stay": 300}
-    assert fetched["events"].shape == (900 if database.kind == "sqlite" else 600, 4)
+    assert fetched["events"].shape == (900 if database.kind == "sqlite" else 600 + STRAYS, 4)
     assert {*stays.columns} - {*fetched["stays"].columns} == {"surname", "sex"}
 
 
@@ -262,7 +265,7 @@ def test_a_connection_that_drops_is_an_error(database, tmp_path, monkeypatch):
             target=relay, args=(listener, database.port, 12_000_000), daemon=True
         ).start()
         monkeypatch.setenv(VARIABLE, SERVERS[database.kind](listener.getsockname()[1]))
-        with pytest.raises(crossward.InputError, match="events could not be read to its end"):
+        with pytest.raises(crossward.InputError, match="events could not be read"):
             crossward.check(on(database, tmp_path))
 
 
@@ -317,3 +320,63 @@ def test_a_materialised_view_is_a_table_and_a_wrong_name_gets_the_nearest(databa
     assert records_of(on(database, tmp_path)).events.height == events.height
     with pytest.raises(crossward.InputError, match="no table 'stay'. The nearest are: 'stays'"):
         crossward.check(on(database, tmp_path, {"stays": "stay"}))
+
+
+def numbered_cohort(n=200):
+    stays, events = (
+        table.with_columns(pl.col("subject_id").str.slice(1).cast(int)) for table in cohort(n)
+    )
+    return stays.with_columns(pl.col("stay_id").cast(int)), events
+
+
+@only_on("duckdb", *SERVERS)
+def test_a_sample_of_stays_or_a_derived_id_keeps_all_its_events(database, tmp_path):
+    stays, events = numbered_cohort()
+    database.load(
+        {
+            "stays": stays,
+            "events": events,
+            "old": stays.with_columns(master="subject_id", subject_id=-pl.col("subject_id")),
+        }
+    )
+    table = f"{database.schema}.stays" if database.port else "stays"
+    sampled = {"stays": {"query": f"SELECT * FROM {table} ORDER BY random() LIMIT 40; -- a few"}}
+    assert records_of(on(database, tmp_path, sampled)).events.height == 40 * 12
+    merged = {"stays": "old", "derive": {"subject_id": "master"}}
+    assert records_of(on(database, tmp_path, merged)).events.height == events.height
+
+
+@only_on("duckdb", *SERVERS)
+@pytest.mark.parametrize(
+    ("wrong", "code", "said"),
+    [
+        (None, "marker", "is blank"),
+        (pl.col("subject_id") + 7000, "marker", "a stay's id"),
+        (pl.col("subject_id") + 900, None, "No row"),
+    ],
+)
+def test_ids_that_stop_files_stop_a_database(wrong, code, said, database, tmp_path):
+    stays, events = numbered_cohort()
+    events = events.with_columns(
+        subject_id=pl.when(code is None or pl.col("code") == code)
+        .then(wrong)
+        .otherwise("subject_id")
+    )
+    task = {"kind": "deterioration", "events": ["marker"], "predict_at": "0h", "horizon": "2d"}
+    with pytest.raises(crossward.InputError, match=said):
+        crossward.check(on(database.load({"stays": stays, "events": events}), tmp_path, task=task))
+
+
+@only_on("duckdb", *SERVERS)
+def test_a_whole_number_in_a_decimal_column_is_that_id(database, tmp_path):
+    stays, events = numbered_cohort()
+    database.load({"stays": stays, "events": events}).run(
+        "ALTER TABLE stays ALTER subject_id TYPE numeric(12, 2)"
+    )
+    assert records_of(on(database, tmp_path)).events.height == events.height
+
+
+def test_odbc_is_for_sql_server_alone(port, tmp_path, monkeypatch):
+    monkeypatch.setenv(VARIABLE, odbc_at(port))
+    with pytest.raises(crossward.InputError, match="Only SQL Server|not installed"):
+        crossward.check(on(Database("odbc", tmp_path, port), tmp_path))

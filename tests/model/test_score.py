@@ -286,3 +286,60 @@ def test_a_model_that_needs_no_network_scores_without_torch(tmp_path, monkeypatc
         len(predicted(crossward.Model.load(tmp_path), usual(), embeddings=True)["embedding"][0])
         == 8
     )
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_an_input_from_the_hour_sees_the_hospitals_clock(zone):
+    stays, events = cohort()
+    stays = stays.with_columns(
+        start=pl.col("start") - pl.duration(hours=5 * pl.col("died") * (pl.col("age") % 3).sign()),
+        born=pl.date(1950, 1, 1),
+    )
+    derive = {
+        "night": "EXTRACT(hour FROM start) < 7",
+        "years": "EXTRACT(year FROM start) - EXTRACT(year FROM born)",
+    }
+    data = {"static": ["age", "night", "years"], "derive": derive, "timezone": zone}
+    model = crossward.train(on_frames(stays, events, data))
+
+    def answer(start, born="1950-01-01"):
+        return model.score({"stay": {"start": start, "age": 60, "born": born}, "events": []})
+
+    night, day = (answer(f"2024-03-14T0{hour}:00")["risk"] for hour in (3, 8))
+    assert night > 2 * day
+    assert answer("2024-03-14T03:00-04:00")["risk"] == night
+    assert answer("2024-03-14T03:00-04:00", None)["status"] == "scored"
+    assert answer(None)["risk"] < night
+    assert any("lacks 'start'" in note for note in answer(None)["notes"])
+    with pytest.raises(crossward.InputError, match="own UTC offset"):
+        answer("2024-03-14T07:00Z")
+
+
+def test_a_unit_that_was_declared_by_site_needs_a_known_site():
+    stays, events = cohort()
+    weight = 60 + 10 * pl.col("died") + pl.col("age") % 30
+    stays = stays.with_columns(weight=pl.when(site="H0").then(weight * 2.20462).otherwise(weight))
+    data = {"static": ["weight"], "units": {"weight": {"h0": "lb", "H1": "kg", "H2": "kg"}}}
+    model = crossward.train(on_frames(stays, events, data))
+
+    def risk(**stay):
+        return model.score({"stay": stay, "events": []})["risk"]
+
+    assert risk(site="H0", weight=176.37) == pytest.approx(
+        risk(weight=80, weight_unit="kg"), abs=1e-4
+    )
+    for site in ("elsewhere", None):
+        with pytest.raises(crossward.InputError, match="State its unit"):
+            risk(site=site, weight=115)
+
+
+def test_a_lookback_takes_the_events_of_an_earlier_stay():
+    model = crossward.train(on_frames(*cohort(), task=MORTALITY | {"lookback": "30d"}))
+    event = {"time": at(-100), "code": "lactate", "value": 9}
+    risks = [
+        model.score(
+            {"stay": {"start": T0, "stay_id": "2", "age": 50, "sex": "F"}, "events": events}
+        )["risk"]
+        for events in ([], [event], [event | {"stay_id": "1"}])
+    ]
+    assert risks[0] != risks[1] == risks[2]

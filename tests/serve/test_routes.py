@@ -1,7 +1,9 @@
 import json
 import logging
 import re
+import sqlite3
 import stat
+from contextlib import closing
 from datetime import timedelta
 
 import polars as pl
@@ -298,3 +300,51 @@ def test_the_log_never_replaces_another_file(model, tmp_path):
     with pytest.raises(crossward.InputError, match="will not be changed"):
         create_app(model, log_file=other)
     assert other.read_text() == "mine"
+
+
+@pytest.mark.parametrize("data", [{"units": {"age": "months"}}, {"derive": {"age": "age / 12.0"}}])
+def test_a_bundles_age_is_in_years_whatever_the_training_files_had(data, export):
+    stays = cohort()[0].with_columns(age=12 * (pl.col("age") + 9 * pl.col("died")))
+    model = crossward.train(on_frames(stays, None, data | {"static": ["age"]}))
+    found = client_of(model).post("/fhir", json=bundle_of(export, "P0000")).json()
+    expected = model.score({"stay": {"age": 12 * cohort()[0]["age"][0]}})["risk"]
+    assert found["prediction"][0]["probabilityDecimal"] == pytest.approx(100 * expected)
+
+
+def test_no_observation_of_a_bundle_is_lost_in_silence(export, client):
+    def reply(change, path="/fhir"):
+        bundle = bundle_of(export, "P0000")
+        for entry in bundle["entry"][2:]:
+            entry["resource"] = change(entry["resource"])
+        return client.post(path, json=bundle).json()
+
+    def by_encounter(own):
+        return {n: v for n, v in own.items() if n != "subject"} | {
+            "encounter": {"reference": "Encounter/7000"}
+        }
+
+    whole = reply(dict)
+    assert reply(by_encounter) == whole
+    assert reply(lambda own: {"resourceType": "DiagnosticReport", "contained": [own]}) == whole
+    assert (
+        "subject"
+        in reply(lambda own: own | {"subject": {"reference": "urn:uuid:9"}})["issue"][0][
+            "diagnostics"
+        ]
+    )
+    assert "not about a patient" in str(
+        reply(lambda own: own | {"subject": {"reference": "Group/1"}})["note"]
+    )
+    assert "no such option" in reply(dict, "/fhir?as_of=14h")["issue"][0]["diagnostics"]
+
+
+def test_the_log_keeps_an_earlier_stays_events_once(tmp_path):
+    task = {"kind": "mortality", "predict_at": "24h", "lookback": "30d"}
+    model, log = crossward.train(on_frames(*cohort(), task=task)), tmp_path / "log"
+    events = [{"time": f"2024-03-{day}T09:00", "code": "lactate", "value": 2.0} for day in (11, 21)]
+    with client_of(model, log_file=log) as client:
+        for stay, day in ((1, 11), (2, 21), (1, 11)):
+            own = {"subject_id": "p", "stay_id": stay, "start": f"2024-03-{day}T08:00"}
+            assert client.post("/score", json={"stay": own, "events": events[:stay]}).is_success
+    with closing(sqlite3.connect(log)) as connection:
+        assert connection.execute("SELECT COUNT(*) FROM events").fetchone() == (2,)

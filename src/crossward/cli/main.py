@@ -83,10 +83,12 @@ def init(
         str | None,
         typer.Option(help="The environment variable that holds a database server's URL."),
     ] = None,
-    schema: Annotated[str, typer.Option(help="The database's schemas, separated by commas.")] = "",
+    schema: Annotated[
+        list[str] | None, typer.Option(help="The database's schemas, separated by commas.")
+    ] = None,
 ) -> None:
     """Look at the data and write a commented study file."""
-    study = crossward.init(path, out, url_from=url_from, schema=_listed(schema))
+    study = crossward.init(path, out, url_from=url_from, schema=_listed(",".join(schema or ())))
     print(f"Study file: {study}. Settle each DECIDE in it, then run `check`.")
 
 

@@ -11,12 +11,12 @@ from crossward.cohort.settings import Timing
 from crossward.cohort.timeline import Timeline, in_hours, unrolled
 from crossward.data.codes import matching
 from crossward.data.columns import Columns
+from crossward.data.operands import declared_units
 from crossward.data.parsing.ids import NAMED_LIKE_AN_ID
 from crossward.data.parsing.names import header_key
 from crossward.data.parsing.times import looks_like_times
 from crossward.data.records import Records
 from crossward.data.schema import INPUT_SCHEMA, OPERAND, STATIC_PREFIX
-from crossward.data.settings import EVERY
 from crossward.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -149,10 +149,10 @@ def with_declared_units(
     """`data.units` states a unit where the file does not, for all sites or for one."""
     if not records.data.units:
         return inputs
-    site = records.stays["site"].gather(points["stay"].gather(inputs["row"]))
+    stay = points["stay"].gather(inputs["row"])
     for name, by_site in records.data.units.items():
         codes = matching(inputs["code"], as_event_or_static(name))
-        declared = site.replace_strict(by_site, default=by_site.get(EVERY), return_dtype=pl.String)
+        declared = declared_units(by_site, records.stays["site"]).gather(stay)
         stated = pl.when(pl.col("code").is_in(codes)).then(declared)
         inputs = inputs.with_columns(pl.col("unit").fill_null(stated))
     return inputs

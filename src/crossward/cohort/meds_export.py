@@ -17,6 +17,7 @@ from crossward.cohort.groups import is_period
 from crossward.cohort.settings import NONE, CohortSettings
 from crossward.data.codes import matching
 from crossward.data.formats.meds import CORE, DEATH
+from crossward.data.parsing import expressions
 from crossward.data.parsing.cells import as_text
 from crossward.data.parsing.names import header_key
 from crossward.data.records import Records
@@ -130,7 +131,19 @@ class MedsWriter:
 
     def stay_columns(self, records: Records) -> dict[str, str]:
         """The stays' columns that the study uses, by their names in MEDS."""
-        names = [*records.data.static, self.study.hold_out, *self.study.environment]
+        names = [
+            *records.data.static,
+            self.study.hold_out,
+            *self.study.environment,
+            *self.study.subgroups,
+        ]
+        for key, sql in (
+            (f"compare.{n}", own.column) for n, own in self.study.compare.items() if own.column
+        ):
+            names += (
+                [sql] if records.columns.has(sql) else expressions.parse(sql, key).meta.root_names()
+            )
+        names = [n for n in names if header_key(n) not in ("subject_id", "stay_id", "start")]
         kept = [n for n in names if n not in (NONE, "site") and not is_period(records, n)]
         return {
             f"stay_{key}" if (key := header_key(n)) in (*CORE, "unit", "end") else key: n

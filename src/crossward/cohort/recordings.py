@@ -2,6 +2,7 @@
 
 import logging
 import math
+from datetime import timedelta
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from crossward.errors import InputError
 
 log = logging.getLogger(__name__)
 
+EARLIER = timedelta(days=1)
 DESCRIPTION = ["kind", "path", "text", "channels", "rate", "span"]
 
 
@@ -41,8 +43,8 @@ def cut_recordings(records: Records, points: pl.DataFrame, timing: Timing) -> pl
     )
     now = points["prediction_time"]
     since = points["start"] if timing.lookback is None else now - timing.lookback
-    # A signal that began earlier in the stay may still be running when the window opens.
-    earliest = pl.select(pl.min_horizontal(since, points["start"])).to_series()
+    # A signal that began earlier may still be running when the window opens.
+    earliest = pl.select(pl.min_horizontal(since, points["start"]) - EARLIER).to_series()
     found, point = rows_between(records, recordings, points, earliest)
 
     def seconds_to(moments: pl.Series) -> pl.Expr:
@@ -52,7 +54,7 @@ def cut_recordings(records: Records, points: pl.DataFrame, timing: Timing) -> pl
     last = pl.when(pl.col("moved")).then(math.inf).otherwise(seconds_to(now))
     span = pl.concat_list(seconds_to(since).clip(0), last, longest)
     found = found.with_columns(span=pl.when(is_signal).then(span).otherwise([0.0]))
-    return _inspected(found.filter(is_signal | (seconds_to(since) <= 0)))
+    return _inspected(found.filter((is_signal & ~pl.col("moved")) | (seconds_to(since) <= 0)))
 
 
 def _inspected(found: pl.DataFrame) -> pl.DataFrame:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# An expression that asks for the hour or the day sees the hospital's own clock. Any other sees UTC.
+READS_THE_CLOCK, TIMES = r"(?i)\b(extract|date_part|strftime)\s*\(", ("time", "clock")
 ASKS_FOR_BLANKS = r"(?i)\bis\s+(not\s+)?null|coalesce|ifnull"
 
 
@@ -30,18 +32,28 @@ def readings_of(
     columns: "Columns", name: str, sql: str, key: str, fixed: str | None
 ) -> dict[str, pl.Series]:
     """The ways in which a column can be read, the likeliest first. A saved model fixes one."""
+
+    def as_time(times: pl.Series) -> dict[str, pl.Series]:
+        if fixed == "time" or not re.search(READS_THE_CLOCK, sql):
+            return {"time": times}
+        return {
+            "clock": columns.clock.local(
+                times, columns.cells(name, key) if columns.has(name) else None
+            )
+        }
+
     if header_key(name) == "start" and not columns.is_deriving("start"):
-        return {"time": columns.start}
+        return as_time(columns.start)
     cells, place = columns.cells(name, key), columns.place(name)
     is_outcome = header_key(name) in ("end", "death_time")
-    if is_outcome or looks_like_times(cells):
+    if is_outcome or looks_like_times(cells) or (fixed in TIMES and not cells.count()):
         if not columns.dated and looks_like_times(cells):
-            return {"time": columns.clock.read(cells, place, role="start")}
+            return as_time(columns.clock.read(cells, place, role="start"))
         time = pl.lit(columns.stamps(name, key, follows_start=is_outcome)["time"])
         # Where a start is only a date, the other dates are whole days from it.
         as_day = is_day_end(time) & _is_day(columns, columns.start)
         time = pl.when(as_day).then(time - END_OF_DAY).otherwise(time)
-        return {"time": pl.select(time).to_series()}
+        return as_time(pl.select(time).to_series())
     if cells.dtype == pl.Duration:
         return {"duration": cells}
 

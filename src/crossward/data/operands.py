@@ -91,11 +91,19 @@ def _candidates(records: Records) -> set[str]:
     return (stating | {n for n in read & names if dictionary.entry(n)}) - {*map(header_key, derive)}
 
 
+def declared_units(by_site: Mapping[str, str], sites: pl.Series) -> pl.Series:
+    units = {site: unit_at(by_site, site) for site in sites.drop_nulls().unique()}
+    return sites.replace_strict(units, default=by_site.get(EVERY), return_dtype=pl.String)
+
+
+def unit_at(by_site: Mapping[str, str], site: str | None) -> str | None:
+    own = (unit for name, unit in by_site.items() if site and name.lower() == site.lower())
+    return next(own, by_site.get(EVERY))
+
+
 def stated_units(records: Records, name: str) -> pl.Series:
     by_site = records.data.units.get(find_column(records.data.units, name) or "", {})
-    declared = records.stays["site"].replace_strict(
-        by_site, default=by_site.get(EVERY), return_dtype=pl.String
-    )
+    declared = declared_units(by_site, records.stays["site"])
     own = records.columns.unit(name)
     return (declared if own is None else own.fill_null(declared)).alias("unit")
 

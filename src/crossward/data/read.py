@@ -125,7 +125,9 @@ def read_sources(
         # A new patient may have no events yet, but an extract to train on has some.
         empty = [file for file, rows in sources[-1].ledger.accounts.items() if not rows.read]
         if empty and source.format == "tables":
-            raise InputError(f"{empty[0]} has no rows. Export it again.")
+            raise InputError(
+                f"{empty[0]} has no rows.{' Export it again.' * (not Warehouse.of(source))}"
+            )
     _require_named_inputs(sources)
     _require_distinct_sites(sources)
     align_operands(sources)

@@ -164,7 +164,8 @@ class Schema(Settings):
             strict=True,
         )
         value, factor = inputs.value.copy(), inputs.spread(factors, float)
-        converted = (value * factor + inputs.spread(offsets, float))[factor != 1]
+        with np.errstate(over="ignore"):  # an infinite value is impossible like any other
+            converted = (value * factor + inputs.spread(offsets, float))[factor != 1]
         # Rounded so that 98.6 F is exactly 37 C, since ties matter to a quantile.
         value[factor != 1] = pl.Series(converted).round_sig_figs(10).to_numpy()
         keys = [(code, cell.category, None) for code, cell in zip(codes, inputs.cells, strict=True)]

@@ -15,6 +15,7 @@ from crossward.methods.contract import Job, Method
 from crossward.methods.equation import MOST_COLUMNS, Equation, knot_slices, shape_matrix
 from crossward.outcomes.glm import Glm
 from crossward.outcomes.kinds import KINDS
+from crossward.preprocessing.tables import column_kinds
 from crossward.preprocessing.terms import (
     COUNT,
     Term,
@@ -73,11 +74,13 @@ def _terms(job: Job) -> tuple[list[Term], list[list[Shape]]]:
     )
     levels = Counter(term.code.partition("=")[0] for term, _ in possible if is_level(term))
     counted = {term.code for term, _ in possible if term.summary == COUNT}
+    kinds = {modality.name: column_kinds(modality) for modality in job.features.modalities}
     terms, shapes = [], []
     for term, x in possible:
         variable = term.code.partition("=")[0]
         if term.summary.isdigit():
-            own = [(f"recording {term.code}", np.array(term.knots))]
+            kind = kinds[term.code][int(term.summary) - 1]
+            own = [(f"recording {term.code} {kind}", np.array(term.knots))]
         elif is_level(term):
             term = Term(term.code, COUNT, [1.0])
             own = [(variable if levels[variable] > MANY_LEVELS else "category", np.ones(1))]

@@ -27,13 +27,21 @@ from crossward.outcomes.kinds import KINDS
 from crossward.outcomes.vector import Vector
 from crossward.preprocessing.features import Features
 from crossward.preprocessing.summaries import SUMMARIES, value_columns
-from crossward.preprocessing.tables import by_code, design_blocks, stacked, width_of, with_absences
+from crossward.preprocessing.tables import (
+    by_code,
+    column_kinds,
+    design_blocks,
+    stacked,
+    width_of,
+    with_absences,
+)
 from crossward.preprocessing.terms import COUNT, rounded
 from crossward.preprocessing.vocabulary import Vocabulary
 
 MOST_STEPS = 2000
 MEASURED, LOG_COUNT = "measured", "log count"
 QUARTILES = [-0.6745, 0.6745]  # as normal scores
+BLOCK = 24  # columns
 RIDGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 
 
@@ -45,6 +53,7 @@ class Logistic(Predictor):
     weights: list[Any]
     intercept: Any
     ridge: float = 0.0
+    balanced: bool = False  # see `_scales`
 
     @cached_property
     def _by_logit(self) -> np.ndarray:
@@ -68,7 +77,12 @@ class Logistic(Predictor):
     def save(self, folder: Path) -> None:
         named = zip(_names(self.features), self.weights, strict=True)
         weights = {name: weight for name, weight in named if np.any(weight)}
-        fitted = {"weights": weights, "intercept": self.intercept, "ridge": self.ridge}
+        fitted = {
+            "weights": weights,
+            "intercept": self.intercept,
+            "ridge": self.ridge,
+            "balanced": self.balanced,
+        }
         (folder / "logistic.json").write_text(json.dumps(fitted), encoding="utf-8")
 
 
@@ -105,6 +119,19 @@ def _distinct(x: sparse.csr_matrix, features: Features) -> np.ndarray:
     return np.flatnonzero(varies & ~is_copy) if varies.any() else np.zeros(1, int)
 
 
+def _scales(features: Features) -> np.ndarray:
+    """Factors for the columns, with which each kind of summary has the prior variance of a BLOCK.
+
+    A thousand columns of noise would otherwise need a ridge that leaves nothing of the other inputs.
+    """
+    scales = []
+    for modality in features.modalities:
+        kinds = column_kinds(modality)
+        sizes = np.bincount(kinds)[kinds] if modality.summary_mean else np.ones(len(kinds))
+        scales += np.sqrt(BLOCK / sizes).clip(max=1).tolist()
+    return np.append(np.ones(len(_columns(features)) - len(scales)), scales)
+
+
 def fit(job: Job) -> Predictor:
     if job.options.ridge == 0:
         return unpenalised.fit(job)
@@ -113,20 +140,25 @@ def fit(job: Job) -> Predictor:
     training, target, weight = with_absences(blocks, job.training.targets, job.seed)
     validation = _design(job.validation, job.features)
     ridges = (job.options.ridge,) if job.options.ridge else RIDGES
-    used = _distinct(training, job.features)
-    given = training[:, used].astype(np.float64), target, weight, ridges, len(job.training)
-    fits = _vector_path(outcome, *given) if isinstance(outcome, Vector) else _binary_path(*given)
-    path: list[tuple[float, float, Logistic]] = []
-    for ridge, (weights, intercept) in zip(ridges, fits, strict=True):
-        every = np.zeros((training.shape[1], *weights.shape[1:]))
-        every[used] = weights
-        fitted = Logistic(job.features, every.tolist(), intercept.tolist(), ridge)
-        loss = outcome.loss(fitted.logits(validation), job.validation.targets).mean()
-        path.append((loss, ridge, fitted))
-        job.progress(len(path) / len(ridges))
-        if len(path) > 2 and loss > path[-2][0] > path[-3][0]:
-            break
-    _, job.notes["ridge"], best = min(path, key=lambda entry: entry[0])
+    used, scales = _distinct(training, job.features), _scales(job.features)
+    solver = partial(_vector_path, outcome) if isinstance(outcome, Vector) else _binary_path
+
+    def path(*, balanced: bool) -> Iterator[tuple[float, Logistic]]:
+        scale, losses = sparse.diags(scales[used] ** balanced), []
+        fits = solver(training[:, used] @ scale, target, weight, ridges, len(job.training))
+        for ridge, (weights, intercept) in zip(ridges, fits, strict=True):
+            every = np.zeros((training.shape[1], *weights.shape[1:]))
+            every[used] = scale @ weights
+            fitted = Logistic(job.features, every.tolist(), intercept.tolist(), ridge, balanced)
+            losses.append(outcome.loss(fitted.logits(validation), job.validation.targets).mean())
+            yield losses[-1], fitted
+            job.progress(len(losses) / len(ridges))
+            if len(losses) > 2 and losses[-1] > losses[-2] > losses[-3]:
+                return
+
+    choices = (False, True) if scales.min() < 1 else (False,)
+    _, best = min((own for c in choices for own in path(balanced=c)), key=lambda own: own[0])
+    job.notes["ridge"] = best.ridge
     return best
 
 
@@ -186,13 +218,15 @@ def penalised_ratios(members: Sequence[tuple[float, Logistic]], examples: Exampl
     """Of the members' weighted mean, whose bootstrap holds their ridge fixed."""
     shares, fits = zip(*members, strict=True)
     features, outcome = fits[0].features, fits[0].features.outcome
-    weights, level, ridge = (
+    weights, level, ridge, balanced = (
         np.average([getattr(one, name) for one in fits], 0, shares)
-        for name in ("weights", "intercept", "ridge")
+        for name in ("weights", "intercept", "ridge", "balanced")
     )
     used = np.flatnonzero((weights := weights.reshape(len(weights), -1)).any(1))
-    glm = Glm(outcome, _design(examples, features)[:, used], examples.targets, outcome.basis)
-    glm.weights, glm.level = weights[used], np.atleast_1d(level)
+    scale = _scales(features)[used] ** balanced
+    design = _design(examples, features)[:, used] @ sparse.diags(scale)
+    glm = Glm(outcome, design, examples.targets, outcome.basis)
+    glm.weights, glm.level = weights[used] / scale[:, None], np.atleast_1d(level)
     columns = _columns(features)
     comparisons = list(_comparisons([columns[number] for number in used], features.vocabulary))
     return log_ratios(
@@ -202,6 +236,7 @@ def penalised_ratios(members: Sequence[tuple[float, Logistic]], examples: Exampl
 
 def _comparisons(columns: list[tuple[str, str]], vocabulary: Vocabulary) -> Iterator[Comparison]:
     shares, commonest = dict(zip(vocabulary.codes, vocabulary.shares, strict=True)), {}
+    always_given = set(vocabulary.always_given)
     for number, (code, _) in sorted(enumerate(columns), key=lambda pair: shares.get(pair[1][0], 0)):
         if code.startswith(STATIC_PREFIX) and code not in vocabulary.scale_of:
             commonest[code.partition("=")[0]] = number
@@ -211,7 +246,8 @@ def _comparisons(columns: list[tuple[str, str]], vocabulary: Vocabulary) -> Iter
             text = f"{level} against {columns[usual][0].partition('=')[2]}"
             yield from [Comparison(code, COUNT, text, {number: 1, usual: -1})] * (number != usual)
         elif summary == MEASURED:
-            yield Comparison(code, COUNT, unpenalised.MEASURED, {number: 1})
+            if code not in always_given:
+                yield Comparison(code, COUNT, unpenalised.MEASURED, {number: 1})
         elif summary == LOG_COUNT:
             yield Comparison(code, COUNT, "twice as many", {number: np.log(2)})
         elif summary in ("sd", "trend"):

@@ -26,7 +26,7 @@ CONTRIBUTIONS = pl.List(
 def raw_parts(
     predictor: Calibrated, vocabulary: Vocabulary, examples: Examples, direction: np.ndarray
 ) -> pl.DataFrame:
-    """Row, variable, present, value and total, from the method's own reference point."""
+    """Row, variable, present, always, value and total, from the method's own reference point."""
     variable = _variable(vocabulary)
     is_category = pl.col("code") != variable
     both = pl.col("value") + pl.col("measured")
@@ -49,6 +49,7 @@ def raw_parts(
         pl.concat([parts, present.drop_nulls()])
         .group_by("row", "variable")
         .agg(pl.sum("value", "total"), pl.any("present"))
+        .with_columns(always=pl.col("variable").is_in(vocabulary.always_given))
     )
 
 
@@ -64,7 +65,11 @@ def centred(raw: pl.DataFrame, usual: pl.DataFrame, rows: int) -> pl.DataFrame:
     """Row, variable, values and measuring. They add up to the log odds less their training mean."""
     every = pl.int_range(rows, dtype=pl.UInt32, eager=True).to_frame("row")
     counts = usual.filter(pl.col("usual_total") != 0).select("variable").join(every, how="cross")
-    values = pl.col("present") * (pl.col("value") - pl.col("usual_value"))
+    # That an input which everyone has is there can tell nothing, so all its part is that of its value.
+    whole = pl.col("total") - pl.col("usual_total")
+    values = pl.col("present") * pl.when("always").then(whole).otherwise(
+        pl.col("value") - pl.col("usual_value")
+    )
     return (
         raw.join(counts, on=["row", "variable"], how="full", coalesce=True)
         .join(usual, on="variable", how="left")
@@ -73,7 +78,7 @@ def centred(raw: pl.DataFrame, usual: pl.DataFrame, rows: int) -> pl.DataFrame:
             "row",
             "variable",
             values=values,
-            measuring=pl.col("total") - pl.col("usual_total") - values,
+            measuring=whole - values,
         )
     )
 

@@ -23,7 +23,7 @@ from crossward.data.schema import (
 )
 from crossward.errors import InputError, quoted
 from crossward.model.model import Model
-from crossward.model.statuses import FAR, NO_EVENTS, TOO_LITTLE, far_beyond
+from crossward.model.statuses import CHANNELS, FAR, FLAT, NO_EVENTS, TOO_LITTLE, far_beyond
 from crossward.preprocessing.coverage import CHANCE, MIN_ROWS, coverage, known_by_row
 from crossward.settings import MIN_CELL_COUNT
 
@@ -48,6 +48,8 @@ WARNINGS = {
     FAR: "have values of {} far beyond the range in training",
     TOO_LITTLE: "have almost no event that the model knows, and get no risk",
     NO_EVENTS: "have no events",
+    FLAT: "have recordings of {} that are flat, blank or only a scrap, which are left out",
+    CHANNELS: "have recordings of {} with other channels in place of the model's",
 }
 SINGULAR = {"have": "has", "are": "is", "get": "gets"}
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 from crossward.cohort.levels import lists_patients
+from crossward.data.column_types import TIMES
 from crossward.data.dictionary import EDITION, Dictionary
 from crossward.data.event_window import EventWindow
 from crossward.data.operands import align_operands, convert_operands, operand_units
@@ -20,6 +21,7 @@ from crossward.settings import Settings
 log = logging.getLogger(__name__)
 
 D = TypeVar("D", bound=DataSettings)
+AGE_IN_YEARS = ("fhir", "omop", "mimic4", "eicu", "physionet2012", "physionet2019")
 OUTCOMES = ("died", "death_time")  # new data need not have them, even if the study maps them
 
 
@@ -119,8 +121,9 @@ class InputDefinitions(Settings):
             yield from self.sources(operand, (*within, name))
 
     @property
-    def reads_times(self) -> bool:
-        return "time" in self.kinds.values()
+    def times(self) -> set[str]:
+        """The columns that expressions read as times."""
+        return {key.rpartition("/")[2] for key, kind in self.kinds.items() if kind in TIMES}
 
     def applied_to(self, data: D, *, outcomes: bool = False, more: bool = False) -> D:
         """`data` says where the files are and how they are written. The model says the rest."""
@@ -131,6 +134,12 @@ class InputDefinitions(Settings):
             name: (*self.missing.get(name, ()), *data.missing.get(name, ()))
             for name in self.missing | data.missing
         }
+        source_units = self.source_units
+        if data.format in AGE_IN_YEARS:
+            source_units = {
+                n: {EVERY: "years"} if header_key(n) == "age" else u
+                for n, u in source_units.items()
+            }
         update = {
             "columns": {
                 ours: name
@@ -150,7 +159,7 @@ class InputDefinitions(Settings):
             "units": data.units
             | {
                 name: units | data.units.get(name, {})
-                for name, units in self.source_units.items()
+                for name, units in source_units.items()
                 if EVERY not in data.units.get(name, {})
             },
             "unit_names": self.unit_names | data.unit_names,

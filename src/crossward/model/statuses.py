@@ -1,5 +1,6 @@
 """What the model's schema says of each stay: whether it can be scored, and any notes."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,12 @@ from crossward.data.schema import (
     problem_table,
     usable,
 )
-from crossward.errors import InputError
+from crossward.errors import InputError, quoted
 from crossward.model.model import Model
 from crossward.preprocessing.coverage import known_by_row
 
 SCORED, INVALID, TOO_LITTLE = "scored", "invalid", "too_little_data"
-FAR, NO_EVENTS = "far", "no events"
+FAR, NO_EVENTS, FLAT, CHANNELS = "far", "no events", "flat", "channels"
 PROBLEMS = (*FAULTS, FAR)
 NEARLY_EVERYONE = 0.99
 # What a note says, from the variable's name and one of its cells.
@@ -81,17 +82,19 @@ def judge(model: Model, examples: Examples, accept: tuple[str, ...]) -> Judged:
     kept = examples if keep.all() else examples.with_arrays(inputs.take(keep))
     faults[(faults == 0) & far_beyond(inputs, model)] = PROBLEMS.index(FAR)
     whole = _of_whole_stays(kept, model) if schema.complete else {}
-    if not faults.any() and not whole:
+    found = dict(_of_recordings(examples, model)) if examples.recordings.height else {}
+    if not faults.any() and not whole and not found:
         return Judged(kept, np.full(len(examples), SCORED, object), NO_REMARKS)
 
     remarks = problem_table(examples.events, faults, PROBLEMS)
     remarks = examples.timeline.one_each(remarks, "code", "problem", oldest=True)
     remarks = remarks.sort("row", pl.col("problem") == FAR, "code", "position")
-    found: dict[tuple[int, str, str], tuple[bool, str]] = {}
     for row, code, problem, cell in remarks.select("row", "code", "problem", LEVEL).iter_rows():
         name, static = name_of(code), code.startswith(STATIC_PREFIX)
         if problem == FAR or not is_accepted(name, accept):
             note = (OF_STATIC if static else OF_EVENTS)[problem].format(name, (cell or "")[:40])
+            if static and problem == UNLISTED and schema.variables[code].kind == "number":
+                note = f"{name} is '{cell[:40]}', which is not a number."
             invalid = static and problem != FAR
             found.setdefault((row, name, problem), (invalid, note))
     statuses = np.full(len(examples), SCORED, object)
@@ -101,6 +104,31 @@ def judge(model: Model, examples: Examples, accept: tuple[str, ...]) -> Judged:
     statuses[[row for (row, *_), (invalid, _) in found.items() if invalid]] = INVALID
     rows = [(*key, *said) for key, said in found.items()]
     return Judged(kept, statuses, pl.DataFrame(rows, NO_REMARKS.schema, orient="row"))
+
+
+def _of_recordings(
+    examples: Examples, model: Model
+) -> Iterator[tuple[tuple[int, str, str], tuple[bool, str]]]:
+    for modality, kept in model.features.recordings(examples):
+        name, known = modality.name, model.vocabulary.channels.get(modality.name, [])
+        used = set(kept.select("row", "digest").iter_rows())
+        for row, digest, channels in (
+            examples.recordings.filter(modality=name)
+            .select("row", "digest", "has_channels")
+            .iter_rows()
+        ):
+            lacks, others = sorted({*known} - {*channels}), sorted({*channels} - {*known})
+            if lacks and others:
+                note = f"A recording of {name} has channels {quoted(others)}, and lacks {quoted(lacks)}."
+                yield (row, name, CHANNELS), (False, note)
+            elif (row, digest) not in used:
+                yield (
+                    (row, name, FLAT),
+                    (
+                        False,
+                        f"A recording of {name} is flat, blank or only a scrap, and is left out.",
+                    ),
+                )
 
 
 def _of_whole_stays(examples: Examples, model: Model) -> dict[int, str]:

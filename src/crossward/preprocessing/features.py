@@ -53,10 +53,14 @@ class Features:
         return self.vocabulary.digest, *(one.model_dump_json() for one in self.modalities)
 
     def recordings(self, examples: Examples) -> list[tuple[AnyModality, pl.DataFrame]]:
-        if not self.modalities:
-            return []
-        usable = self.vocabulary.usable(examples)
-        return [(modality, usable.filter(modality=modality.name)) for modality in self.modalities]
+        def compute() -> list[tuple[AnyModality, pl.DataFrame]]:
+            usable = self.vocabulary.usable(examples)
+            return [
+                (m, m.informative(usable.filter(modality=m.name), examples.cache))
+                for m in self.modalities
+            ]
+
+        return examples.remembered(("recordings", self.key), compute) if self.modalities else []
 
     def save(self, folder: Path, *, portable: bool) -> None:
         """If `portable`, a pretrained backbone is saved too, so that the model predicts offline."""

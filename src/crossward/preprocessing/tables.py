@@ -135,3 +135,7 @@ def feature_table(examples: Examples, features: Features) -> pl.DataFrame:
 
 def width_of(modality: AnyModality) -> int:
     return len(modality.summary_mean) or len(getattr(modality, "terms", []))
+
+
+def column_kinds(modality: AnyModality) -> np.ndarray:
+    return modality.kinds_of_summary if modality.summary_mean else np.zeros(width_of(modality), int)

@@ -113,6 +113,11 @@ class Vocabulary:
         return bool(self.is_event.any())
 
     @property
+    def always_given(self) -> list[str]:
+        """The static numbers that every training subject had."""
+        return [c for c in self.scale_of if c.startswith(STATIC_PREFIX) and self.share_of[c] == 1]
+
+    @property
     def variables(self) -> list[str]:
         """The variable that each code belongs to. A category's code is `variable=category`."""
         numeric = len(self.scales)

@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+import re
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from pydantic_core import from_json, to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from crossward.errors import RecordError
+from crossward.errors import RecordError, quoted
 from crossward.model.live.reader import Stay
 from crossward.model.live.scorer import Scorer
 from crossward.model.live.shapes import Answer, Record, checked
@@ -80,8 +81,15 @@ class Service:
         return [await self.in_turn(self.kept, *own) for own in found]
 
     def assessment(self, bundle: Any, encounter: str | None, at: str | None) -> dict[str, Any]:
-        record = fhir.as_record(bundle, self.scorer, self.codes, encounter) | {"at": at}
-        return fhir.risk_assessment(self.one(record, False), self.model)
+        record, notes = fhir.as_record(bundle, self.scorer, self.codes, encounter)
+        try:
+            answer = self.one(
+                record | {"at": at and re.sub(r"(?<=:\d\d) ", "+", at)}, False
+            )  # as a URL reads +
+        except RecordError as error:  # the client never saw the record that the field is in
+            raise RecordError("at" if error.field == "at" else "entry", error.cause) from None
+        answer["notes"] += notes
+        return fhir.risk_assessment(answer, self.model)
 
     def refusal(self, path: str, code: int, field: str, cause: str) -> Response:
         headers = {"www-authenticate": 'Basic realm="crossward"'} if code == 401 else {}
@@ -99,7 +107,9 @@ class Service:
             self.log.close()
 
 
-async def _body(request: Request) -> Any:
+async def _body(request: Request, *options: str) -> Any:
+    for name in request.query_params.keys() - {*options}:
+        raise RecordError(name[:60], f"There is no such option. This route has {quoted(options)}.")
     try:
         return from_json(await request.body(), allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
@@ -134,7 +144,7 @@ def create_app(
         explain: Annotated[bool, Query(description="Add the main contributions.")] = False,
     ) -> Response:
         """Takes a record, or a list of them, and gives an answer to each."""
-        given = await _body(request)
+        given = await _body(request, "explain")
         found = await (
             service.many(given, explain)
             if isinstance(given, list)
@@ -152,7 +162,9 @@ def create_app(
         ] = None,
     ) -> Response:
         """Takes a FHIR R4 Bundle, and gives a RiskAssessment. Its `probabilityDecimal` is a percentage."""
-        found = await service.in_turn(service.assessment, await _body(request), encounter, at)
+        found = await service.in_turn(
+            service.assessment, await _body(request, "encounter", "at"), encounter, at
+        )
         return Response(to_json(found), media_type=FHIR_JSON)
 
     if model.outcome.kind != "continuous":  # a RiskAssessment has no place for an amount

@@ -106,32 +106,44 @@ class Contained(TypedDict, total=False):
     code: CodeableConcept
 
 
-class Clinical(Component, total=False):
-    resourceType: Required[
-        Literal[
-            "Observation", "Condition", "Procedure", "MedicationRequest", "MedicationAdministration"
-        ]
-    ]
+class Reported(Component, total=False):
     status: Text
-    verificationStatus: CodeableConcept
-    doNotPerform: bool
     subject: Reference
     encounter: Reference
-    context: Reference
-    medicationCodeableConcept: CodeableConcept
-    medicationReference: Reference
-    contained: list[Contained]
     component: list[Component]
     effectiveDateTime: Time
     effectiveInstant: Time
     effectivePeriod: Period
     issued: Time
+
+
+class Clinical(Reported, total=False):
+    resourceType: Required[
+        Literal[
+            "Observation", "Condition", "Procedure", "MedicationRequest", "MedicationAdministration"
+        ]
+    ]
+    verificationStatus: CodeableConcept
+    doNotPerform: bool
+    context: Reference
+    medicationCodeableConcept: CodeableConcept
+    medicationReference: Reference
+    contained: list[Contained]
     recordedDate: Time
     onsetDateTime: Time
     onsetPeriod: Period
     performedDateTime: Time
     performedPeriod: Period
     authoredOn: Time
+
+
+class Result(Reported, total=False):
+    resourceType: Text
+
+
+class Report(Reported, total=False):
+    resourceType: Required[Literal["DiagnosticReport"]]
+    contained: list[Result]
 
 
 class Other(TypedDict):
@@ -144,6 +156,7 @@ SHAPES = {
     "Organization": "Named",
     "Medication": "Named",
     "Bundle": "Bundle",
+    "DiagnosticReport": "Report",
 }
 SHAPES |= dict.fromkeys(EVENTS, "Clinical")
 
@@ -160,6 +173,7 @@ class Entry(TypedDict, total=False):
         | Annotated[Encounter, Tag("<Encounter>")]
         | Annotated[Named, Tag("<Named>")]
         | Annotated[Clinical, Tag("<Clinical>")]
+        | Annotated[Report, Tag("<Report>")]
         | Annotated["Bundle", Tag("<Bundle>")]
         | Annotated[Other, Tag("<Other>")],
         Discriminator(_shape),

@@ -1,5 +1,6 @@
 """From a FHIR R4 Bundle to a record, and from its answer to a RiskAssessment."""
 
+import re
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -10,6 +11,7 @@ import polars as pl
 from crossward.cohort.cut import KNOWN_AT_END, at_stay_end
 from crossward.cohort.timeline import HOUR
 from crossward.data.dictionary import Dictionary
+from crossward.data.formats.fhir_events import EVENTS
 from crossward.data.formats.fhir_export import BundleData
 from crossward.data.read import read_records
 from crossward.data.records import Records
@@ -20,14 +22,15 @@ from crossward.model.live.shapes import LONGEST_TEXT, Answer, checked
 from crossward.model.model import Model
 from crossward.serve.bundle import BUNDLE
 
+UNUSABLE = {"Not about a patient", "No code", "Belongs to no stay"}
 MODEL_SYSTEM = "urn:crossward:model"
 STATUSES = {"scored": "final", "too_early": "registered"}  # any other is cancelled
 
 
 def as_record(
     given: Any, scorer: Scorer, codes: Path | None, encounter: str | None
-) -> dict[str, Any]:
-    """Of that `encounter`, or else the latest. Cells stay as text, for the model's own rules to read."""
+) -> tuple[dict[str, Any], list[str]]:
+    """Of that `encounter`, or else the latest, with notes. Cells stay as text, for the model to read."""
     bundle, inputs = checked(given, BUNDLE), scorer.model.inputs
     if any(link.get("relation") == "next" for link in _links(bundle)):
         raise RecordError(
@@ -43,7 +46,22 @@ def as_record(
     try:
         records = read_records(data, dictionary=Dictionary(inputs.dictionary_edition))
     except InputError as error:
-        raise RecordError("entry", str(error)) from None
+        said = re.split(r"(?<=\.) (?=[A-Z])", str(error))
+        # A client has no study file.
+        raise RecordError(
+            "entry", " ".join(said[:1] + [s for s in said[1:] if not re.search(r"data\.|`", s)])
+        ) from None
+    for account in records.ledger.accounts.values():
+        kind, lost = account.name.rpartition("(")[2][:-1], account.left_out
+        if (
+            kind in EVENTS
+            and (count := lost["Belongs to no stay"])
+            and records.stays["subject"].n_unique() == 1
+        ):
+            raise RecordError(
+                "entry",
+                f"{count:,} of its {kind} resources have another `subject` than its Encounter.",
+            )
     stays = records.stays.filter(stay_id=encounter) if encounter else records.stays
     if stays["subject"].n_unique() != 1:
         cause = (
@@ -54,9 +72,32 @@ def as_record(
         raise RecordError("encounter", f"The bundle {cause}.")
     stay = stays.sort("order").row(-1, named=True)
     cells = records.columns.table.row(stay["stay"], named=True)
-    end = stay["end"] and (stay["end"] - stay["start"]) / timedelta(hours=1)
-    own = {name: cell for name, cell in cells.items() if name in scorer.keys} | {"end": end}
-    return {"stay": own, "events": _events(records, stay), "time_unit": "hours"}
+    death = records.columns.stamps("death_time", "data")["time"][stay["stay"]]
+    end = min(filter(None, (stay["end"], death)), default=None)
+    own = {
+        name: cell for name, cell in (cells | {"age_unit": "years"}).items() if name in scorer.keys
+    }
+    own["end"] = end and (end - stay["start"]) / timedelta(hours=1)
+    return {"stay": own, "events": _events(records, stay), "time_unit": "hours"}, list(
+        _notes(records, stay)
+    )
+
+
+def _notes(records: Records, stay: dict[str, Any]) -> Iterator[str]:
+    """What `check` would show of an export."""
+    for account in records.ledger.accounts.values():
+        for reason in account.left_out.keys() & UNUSABLE:
+            yield f"{account.name} has {account.left_out[reason]:,} that are left out: {reason.lower()}."
+    if (
+        records.events is not None
+        and not stay["end"]
+        and (
+            untimed := records.events.filter(subject=stay["subject"], billed=False)[
+                "time"
+            ].null_count()
+        )
+    ):
+        yield f"{untimed:,} events have no time, so they count only once the stay has ended."
 
 
 def _links(bundle: Any) -> Iterator[dict[str, str]]:

@@ -70,7 +70,7 @@ class ServiceLog:
     def add(self, record: Record, stay: Stay) -> None:
         """A stay's earlier events are kept, since a client may send only the latest."""
         moment, status = self.scorer.when(stay)
-        if status == "too_early":
+        if status == "too_early" or self.scorer.is_overlong(stay):
             return
         clock, texts = stay.clock, stay.texts
         subject = texts.get("subject_id") or texts.get("stay_id") or uuid.uuid4().hex
@@ -126,9 +126,18 @@ class ServiceLog:
 
     def _put_rows(self, table: str, ids: tuple[str, str], rows: Sequence[tuple[Any, ...]]) -> None:
         if rows and table in self.tables:
-            earliest = min((row[0] for row in rows if row[0] is not None), default=None)
+            times = [row[0] for row in rows if row[0] is not None]
+            earliest = min(times, default=None)
             since = "subject_id = ? AND stay_id = ? AND (time >= ? OR time IS NULL)"
             self.connection.execute(f"DELETE FROM {table} WHERE {since}", (*ids, earliest))
+            if times:
+                # A record may hold an earlier stay's events too, which must not count twice.
+                own = "(SELECT 24 * julianday(start) FROM stays WHERE subject_id = ?1 AND stay_id = {})"
+                hours = f"time + {own.format(f'{table}.stay_id')} - {own.format('?2')}"
+                self.connection.execute(
+                    f"DELETE FROM {table} WHERE subject_id = ?1 AND {hours} BETWEEN ?3 AND ?4",
+                    (*ids, min(times) - 1e-6, max(times) + 1e-6),
+                )
             insert = f"INSERT INTO {table} VALUES (?, ?{', ?' * len(rows[0])})"
             self.connection.executemany(insert, (ids + row for row in rows))
 

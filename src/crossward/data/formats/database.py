@@ -80,7 +80,7 @@ class Database:
     ) -> None:
         """So that a database can keep back the events of everyone else."""
         if isinstance(table := self.path(name), SqlTable):
-            self._owners = OfStays(subject, table, subject, among)
+            self._owners = OfStays(subject, table, [subject], among)
 
     def batches(
         self, name: str, needed: str, optional: str = "", code: pl.Expr | None = None
@@ -128,7 +128,9 @@ class Database:
         account = self.ledger.account(self.path(name))
         table = account.take(pl.concat([empty, *self._batches(name, needed, optional)]))
         if required and table.is_empty():
-            raise InputError(f"{self.path(name)} has no rows. Export it again.")
+            raise InputError(
+                f"{self.path(name)} has no rows.{' Export it again.' * (not self._warehouse)}"
+            )
         return account, table
 
     def as_events(self, name: str, events: pl.DataFrame) -> Iterator[Batch]:

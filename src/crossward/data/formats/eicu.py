@@ -105,6 +105,9 @@ def read(data: DataSettings, ledger: Ledger, dictionary: Dictionary) -> Tables:
     left = minutes("hospitaldischargeoffset") + pl.col("arrival")
     stays = (
         described_by(account.use(patients), hospitals, "hospitalid", ledger)
+        .with_columns(
+            pl.col("teachingstatus").replace({"true": "t", "false": "f"})
+        )  # as in its files
         # There are no dates, so a patient's stays are ordered as well as they can be.
         .sort(
             "hospitaldischargeyear",

@@ -34,6 +34,7 @@ IDENTITY = {
     "Organization": ("name",),
     "Medication": ("code",),
 }
+OF_A_REPORT = ("subject", "encounter", "status", "effectiveDateTime", "effectivePeriod", "issued")
 PARTIAL = re.compile(r"\d{4}(-(0[1-9]|1[0-2])(-\d\d)?)?")
 
 
@@ -86,6 +87,20 @@ def _unbundled(resource: Any, url: str | None = None) -> Iterator[Resource]:
             yield from _unbundled(entry.get("resource"), entry.get("fullUrl"))
     else:
         yield resource | {"fullUrl": url}
+        if resource.get("resourceType") == "DiagnosticReport":  # its results need not repeat these
+            shared = {name: resource[name] for name in OF_A_REPORT if name in resource}
+            for inner in resource.get("contained", []):
+                if dig(inner, "resourceType") == "Observation":
+                    timed = any(name.startswith("effective") for name in inner)
+                    yield (
+                        {
+                            n: v
+                            for n, v in shared.items()
+                            if not (timed and n.startswith("effective"))
+                        }
+                        | inner
+                        | {"fullUrl": None}
+                    )
 
 
 def dig(resource: Any, *path: str) -> Any:
@@ -166,6 +181,11 @@ class Export:
         return self._ledger.accounts.get(name) or self._ledger.account(name)
 
     def subject_of(self, resource: Resource) -> str | None:
+        """Its own, or else that of its Encounter."""
+        if "subject" not in resource and (
+            encounter := self.referred(resource.get("encounter"), "Encounter")
+        ):
+            resource = encounter
         return self.references.id_of(resource.get("subject"), "Patient")
 
     def referred(self, reference: Resource | None, kind: str) -> Resource:

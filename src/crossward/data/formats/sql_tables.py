@@ -9,6 +9,7 @@ from crossward.data import service_log
 from crossward.data.codes import may_be_needed
 from crossward.data.formats import tables
 from crossward.data.ledger import Ledger
+from crossward.data.owners import IDS
 from crossward.data.parsing.files import read_table, table_name
 from crossward.data.parsing.names import find_column, lookalikes, unit_column
 from crossward.data.recordings import recording_table
@@ -118,8 +119,13 @@ def _events(
         else all(found[ours] for ours in ("time", "code", "value"))
     )
     owners = None
-    if isinstance(stays, SqlTable) and (subject := found["subject_id"]):
-        owners = OfStays(subject, stays, data.columns.get("subject_id", "subject_id"))
+    if (
+        isinstance(stays, SqlTable)
+        and (subject := found["subject_id"])
+        and not find_column(data.derive, "subject_id")
+    ):
+        # Rows with a stay's id in place of the subject's are fetched too, so that they stop the study.
+        owners = OfStays(subject, stays, [data.columns.get(name, name) for name in IDS])
     codes = None
     if data.only and not entry.wide and (column := found["code"]):
         codes = Codes(column, lambda cells: may_be_needed(cells, data))

@@ -12,6 +12,7 @@ from crossward.data.parsing.delimited import decoded
 
 LONGEST_NOTE = 1_000_000
 SLICES_CHECKED = 64
+BLANK = "blank"  # the digest of an image of one shade
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Recording:
         parts = [f"{c.name} {c.rate}".encode() + c.values.tobytes() for c in channels]
         if self.kind == "image":
             pixels = self.image(SLICES_CHECKED)
+            if not np.ptp(np.nan_to_num(pixels), axis=(0, 2, 3)).any():
+                return BLANK, [], None
             parts = [str(pixels.shape).encode(), pixels.tobytes()]
         elif self.kind == "text":
             parts = [self.note().encode()]

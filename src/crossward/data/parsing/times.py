@@ -71,10 +71,17 @@ class Clock:
         read = read.with_columns(distinct)
         return text.to_frame().join(read, on="text", how="left", maintain_order="left").drop("text")
 
-    def local(self, times: pl.Series) -> pl.Series:
-        """The times as a clock on the wall showed them."""
+    def local(self, times: pl.Series, cells: pl.Series | None = None) -> pl.Series:
+        """The times as a clock on the wall showed them, by `timezone` or else by their `cells`' offsets."""
         if not self.data.timezone:
-            return times
+            if cells is None or True not in self._zoned or not looks_like_times(cells):
+                return times
+            if cells.dtype == pl.String:
+                zone = cells.str.to_lowercase().str.extract_groups(_TIMESTAMP).struct.field("zone")
+                offsets = pl.select(_as_offset(pl.lit(zone))).to_series()
+            else:
+                offsets = _typed(cells)["offset"]
+            return times + offsets.fill_null(timedelta(0))
         zoned = times.dt.replace_time_zone("UTC").dt.convert_time_zone(self.data.timezone)
         return zoned.dt.replace_time_zone(None)
 
@@ -256,11 +263,15 @@ def _parse(text: pl.Series, where: str, order: str | None) -> pl.DataFrame:
             "Set data.date_order to dmy or mdy.",
             "date_order",
         )
-    zone = pl.col("zone").str.replace(r"^[a-z]+$", "+00").str.replace(":", "").str.pad_end(5, "0")
-    minutes = 60 * zone.str.slice(1, 2).cast(pl.Int64) + zone.str.slice(3, 2).cast(pl.Int64)
-    minutes = pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes)
     return parts.select(
         local=local,
-        offset=pl.duration(minutes=minutes, time_unit="us"),
+        offset=_as_offset(pl.col("zone")),
         date_only=pl.col("hour").is_null(),
     )
+
+
+def _as_offset(zone: pl.Expr) -> pl.Expr:
+    zone = zone.str.replace(r"^[a-z]+$", "+00").str.replace(":", "").str.pad_end(5, "0")
+    minutes = 60 * zone.str.slice(1, 2).cast(pl.Int64) + zone.str.slice(3, 2).cast(pl.Int64)
+    minutes = pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes)
+    return pl.duration(minutes=minutes, time_unit="us")

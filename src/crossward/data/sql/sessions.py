@@ -25,11 +25,15 @@ def quoted_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def is_decimal(field: pa.Field) -> bool:
+    return pa.types.is_decimal(field.type) or b"numeric" in (field.metadata or {}).values()
+
+
 class Session(ABC):
     """`errors` are its driver's. `zone` is that in which the database would show a time."""
 
     errors: tuple[type[BaseException], ...]
-    zone = "UTC"
+    zone, most_bound = "UTC", 10**9
     listing = "SELECT TABLE_SCHEMA, TABLE_NAME FROM INFORMATION_SCHEMA.TABLES"
 
     def __init__(self, connection: Any) -> None:
@@ -168,6 +172,10 @@ class PostgreSQL(ArrowSession):
 class ODBC(ArrowSession):
     """For SQL Server, which has no read-only session. Nothing is ever committed."""
 
+    most_bound = 100  # it takes 2,100 parameters, and codes need the rest
+    # Other servers' drivers drop time zones and digits.
+    greeting = "SELECT CAST(SERVERPROPERTY('ProductVersion') AS varchar(128))"
+
     def __init__(self, text: str) -> None:
         try:
             driver = optional("arrow_odbc", "sql")
@@ -182,6 +190,13 @@ class ODBC(ArrowSession):
             )
         except driver.Error as error:
             raise ConnectionError(str(error)) from None
+        try:
+            self.rows(self.greeting)
+        except driver.Error:
+            self.close()
+            raise InputError(
+                "Only SQL Server is read through ODBC. For PostgreSQL, give a URL that begins with postgresql://."
+            ) from None
 
     def close(self) -> None:
         self.connection.rollback()

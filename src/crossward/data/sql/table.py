@@ -1,5 +1,7 @@
 """One table or query of a database, from which only the needed columns and rows are fetched."""
 
+import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,25 +17,24 @@ from crossward.data.parsing.cells import as_text
 from crossward.data.parsing.files import tidied
 from crossward.data.parsing.headers import distinct_names
 from crossward.data.parsing.names import find_column
-from crossward.data.sql.sessions import Session, quoted_name
+from crossward.data.sql.sessions import Session, is_decimal, quoted_name
 from crossward.errors import InputError
 
 if TYPE_CHECKING:
     from crossward.data.sql.warehouse import Warehouse
 
-BATCH_ROWS = 100_000
-MOST_BOUND = 2000  # SQL Server takes 2,100 parameters
+BATCH_ROWS, STRAYS, MOST_CODES = 100_000, 100, 2000
 
 
 class OfStays(NamedTuple):
-    """Rows are needed if their `column` is in the column `theirs` of the `stays`.
+    """Rows are needed if their `column` is in one of the columns `theirs` of the `stays`.
 
     With `among`, only those stays count which have one of these numbers in that column.
     """
 
     column: str
     stays: "SqlTable"
-    theirs: str
+    theirs: Sequence[str]
     among: tuple[str, Sequence[str]] | None = None
 
 
@@ -49,6 +50,10 @@ class SqlTable:
     warehouse: "Warehouse"
     name: str
     source: str  # as it follows FROM
+    is_query: bool = False
+    kept: list[pl.DataFrame] = dataclasses.field(
+        default_factory=list, compare=False
+    )  # what `whole` gave
 
     def __str__(self) -> str:
         return f"{self.warehouse.name}/{self.name}"
@@ -62,14 +67,19 @@ class SqlTable:
 
     def head(self, rows: int) -> pl.DataFrame:
         with self.warehouse.session(str(self)) as session:
-            sql = session.limited(self._select(session, self.fields), rows)
-            found = next(self._fetched(session, sql, (), rows), None)
-        return self._empty(self.fields) if found is None else tidied(found.head(rows))
+            found = next(self._some(session, self._select(session, self.fields), (), rows), None)
+        return self._empty(self.fields) if found is None else tidied(found)
+
+    def _some(self, session: Session, sql: str, values: Any, rows: int) -> Iterator[pl.DataFrame]:
+        for batch in self._fetched(session, session.limited(sql, rows), values, rows):
+            yield batch.head(rows)
+            return
 
     def whole(self, columns: Collection[str] | None = None) -> pl.DataFrame:
         if not (parts := list(self.batches(columns))):
             raise InputError(f"{self} has no rows.")
-        return _joined(parts)
+        self.kept.append(_joined(parts))
+        return self.kept[-1]
 
     def batches(
         self,
@@ -90,9 +100,24 @@ class SqlTable:
             used = [own for own in conditions if own]
             where = " WHERE " * bool(used) + " AND ".join(sql for sql, _ in used)
             values, fetched = [value for _, own in used for value in own], 0
-            for batch in self._fetched(
-                session, self._select(session, names or self.fields) + where, values
-            ):
+            select = self._select(session, names or self.fields)
+            found = [self._fetched(session, select + where, values)]
+            if owners and conditions[0]:
+                # The checks of ids need the rows that have none, and some of those that match nobody.
+                blank = f"{quoted_name(str(find_column(self.fields, owners.column)))} IS NULL"
+                rest = "".join(f" AND {sql}" for sql, _ in used[1:])
+                found.append(
+                    self._some(
+                        session,
+                        f"{select} WHERE {blank}{rest}",
+                        values[len(used[0][1]) :],
+                        BATCH_ROWS,
+                    )
+                )
+                found.append(
+                    self._some(session, f"{select} WHERE NOT ({used[0][0]}){rest}", values, STRAYS)
+                )
+            for batch in itertools.chain(*found):
                 fetched += batch.height
                 yield tidied(batch)
         if fetched < wanted and not (owners and conditions[0]):
@@ -125,25 +150,54 @@ class SqlTable:
         intervals = [
             name for name, field in self.fields.items() if pa.types.is_interval(field.type)
         ]
+        decimals = [name for name, own in self.fields.items() if is_decimal(own)]
         for batch in _gathered(session.batches(sql, values), rows):
             if (
                 zoned := batch.select(pl.selectors.datetime(time_zone="*"))
             ).width and zone in available_timezones():
                 batch = batch.with_columns(zoned.select(pl.all().dt.convert_time_zone(zone)))
+            # A whole number is the same id or code, whatever its column's scale.
+            batch = batch.with_columns(
+                pl.col([n for n in decimals if n in batch.columns])
+                .cast(pl.String)
+                .str.replace(r"\.0+$", "")
+            )
             yield batch.cast(
                 {name: pl.Duration("us") for name in intervals if name in batch.columns}
             )
 
     def _of_owners(self, session: Session, owners: OfStays) -> tuple[str, Any] | None:
         """Only for whole numbers. Ids in text are all fetched, so that a damaged one is found."""
-        stays, listed = owners.stays, owners.among[1] if owners.among else ()
-        fields = [self._field(owners.column), stays._field(owners.theirs)]
-        fields += [stays._field(owners.among[0])] if owners.among else []
-        names = [quoted_name(own.name) for own in fields if own and pa.types.is_integer(own.type)]
-        if len(names) < len(fields) or not all(map(str.isdecimal, listed)):
+
+        def whole(table: SqlTable, name: str) -> str | None:
+            field = table._field(name)
+            return quoted_name(field.name) if field and pa.types.is_integer(field.type) else None
+
+        stays, (kind, listed) = owners.stays, owners.among or ("", ())
+        ours, theirs = whole(self, owners.column), [whole(stays, name) for name in owners.theirs]
+        if not (ours and theirs[0]) or (
+            listed and not (whole(stays, kind) and all(map(str.isdecimal, listed)))
+        ):
             return None
-        where, values = session.among(names[2], list(map(int, listed))) if listed else ("1 = 1", ())
-        return f"{names[0]} IN (SELECT {names[1]} FROM {stays.source} WHERE {where})", values
+        if stays.is_query:  # run again, one that samples would give other patients
+            ids = {
+                own
+                for table in stays.kept
+                for name in filter(None, theirs)
+                for own in table[name[1:-1]].drop_nulls()
+            }
+            return session.among(ours, sorted(ids)) if 0 < len(ids) <= session.most_bound else None
+        where, values = (
+            session.among(str(whole(stays, kind)), list(map(int, listed)))
+            if listed
+            else ("1 = 1", ())
+        )
+        selects = [
+            f"SELECT {name} FROM {stays.source} WHERE {name} IS NOT NULL AND {where}"
+            for name in theirs
+            if name
+        ]
+        return f"{ours} IN ({' UNION ALL '.join(selects)})", [*values] * len(selects)
 
     def _of_codes(self, session: Session, codes: Codes) -> tuple[int, int, tuple[str, Any] | None]:
         """How many rows there are, how many have a needed code, and the condition for those."""
@@ -155,12 +209,13 @@ class SqlTable:
             [(cell, n) for cell, n in counts if cell is not None],
         )
         text = pl.Series([str(cell).strip() for cell, _ in named], dtype=pl.String)
+        text = text.str.replace(r"\.0+$", "") if is_decimal(field) else text
         kept = [
             own
             for own, is_needed in zip(named, codes.are_needed(as_text(text)), strict=True)
             if is_needed
         ]
-        if len(kept) > MOST_BOUND or not all(type(cell) in (int, str) for cell, _ in kept):
+        if len(kept) > MOST_CODES or not all(type(cell) in (int, str) for cell, _ in kept):
             return total, total, None
         sql, values = session.among(column, [cell for cell, _ in kept]) if kept else ("1 = 0", ())
         unwanted = sum(n for _, n in named) - sum(n for _, n in kept)

@@ -53,7 +53,7 @@ class Warehouse:
             yield session
         except session.errors as error:
             cause = self._without_secrets(" ".join(str(error).split())[:400])
-            raise InputError(f"{reading} could not be read to its end: {cause}") from None
+            raise InputError(f"{reading} could not be read: {cause}") from None
         finally:
             with suppress(*session.errors):
                 session.close()
@@ -131,11 +131,13 @@ class Warehouse:
     def find(self, source: Source, what: str) -> SqlTable:
         """A table by its name, which may begin with its schema, or a query that messages call `what`."""
         if source.query:
+            query = re.sub(r";\s*(--[^'\n]*\s*)*$", "", source.query)
             # The line break ends any comment.
-            return SqlTable(self, what, f"({source.query.strip().removesuffix(';')}\n) AS given")
+            return SqlTable(self, what, f"({query}\n) AS given", is_query=True)
         found = self.tables.get(name := source.file.lower()) or [
             self._table(*own) for own in self._listed if ".".join(own).lower() == name
         ]
+        found = [own for own in found if own.name == source.file] or found
         if len(found) != 1:
             cause = "several tables called" if found else "no table"
             advice = "" if found else f" {suggest(name, self.tables)}"

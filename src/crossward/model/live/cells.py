@@ -18,10 +18,10 @@ from crossward.data.columns import Columns
 from crossward.data.events import event_values
 from crossward.data.formats.frames import FrameData
 from crossward.data.ledger import Ledger
+from crossward.data.operands import unit_at
 from crossward.data.parsing.cells import read_units
 from crossward.data.parsing.names import header_key
 from crossward.data.schema import STATIC_PREFIX
-from crossward.data.settings import EVERY
 from crossward.errors import AmbiguousInput, InputError
 from crossward.model.inputs import InputDefinitions
 from crossward.model.live.shapes import LONGEST_TEXT
@@ -63,7 +63,7 @@ class Cells:
         return Code(is_named(code, data.ignore), billed, is_named(code, data.categorical), units)
 
     def unit(self, code: str, written: str | None, site: str | None) -> str | None:
-        declared = (own.get(site or EVERY, own.get(EVERY)) for own in self.code(code).units)
+        declared = (unit_at(own, site) for own in self.code(code).units)
         return (written and self._unit(written)) or next(filter(None, declared), None)
 
     def _read_unit(self, written: str) -> str | None:

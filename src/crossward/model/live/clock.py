@@ -65,7 +65,7 @@ class RecordClock:
             moment = datetime.fromisoformat(text)
         except ValueError:
             raise ValueError(
-                f"{text[:40]!r} is not a time. Write it as 2024-03-14T09:30."
+                f"{text[:40]!r} is not a time. Write it as 2024-03-14T09:30{'+01:00' * bool(self.zoned)}."
             ) from None
         if not self.dated:
             raise ValueError("It is a date, but there is no `stay.start` to count from.")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from crossward.cohort.settings import Every
 from crossward.data.schema import OPERAND, STATIC_PREFIX, Variable
 from crossward.data.settings import EVERY
-from crossward.model.live.reader import RecordReader
 from crossward.model.live.shapes import RECORD, TIME, VALUE
 
 if TYPE_CHECKING:
+    from crossward.model.live.reader import RecordReader
     from crossward.model.model import Model
 
 START, BORN = datetime(2024, 3, 14, 8), "1953-06-21"
@@ -18,11 +18,11 @@ EXAMPLE_EVENTS = 5
 OWN = {
     "subject_id": "The patient, which the answer repeats.",
     "stay_id": "The stay, which the answer repeats.",
-    "site": "Needed only if the study declared units by site.",
+    "site": "Needed only if the study declared units by site, and a value states none.",
 }
 
 
-def record_schema(model: "Model", reader: RecordReader) -> dict[str, Any]:
+def record_schema(model: "Model", reader: "RecordReader") -> dict[str, Any]:
     """It admits all that gets an answer, so an impossible value is described but not forbidden."""
     schema = RECORD.json_schema()
     stay = {name: VALUE | {"description": said} for name, said in OWN.items()}
@@ -40,14 +40,14 @@ def record_schema(model: "Model", reader: RecordReader) -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
 
 
-def example_record(model: "Model", reader: RecordReader) -> dict[str, Any]:
+def example_record(model: "Model", reader: "RecordReader") -> dict[str, Any]:
     """A made-up stay, with the training data's medians and commonest categories."""
     at, stay = model.timing.predict_at, dict[str, Any](start=START.isoformat())
     elapsed = at.every if isinstance(at, Every) else at
     now = START + (elapsed if isinstance(elapsed, timedelta) else timedelta(days=2))
     if at == "discharge" or "end" in set().union(*reader.sources.values()):
         stay["end"] = now.isoformat()
-    times = {key.rpartition("/")[2] for key, kind in model.inputs.kinds.items() if kind == "time"}
+    times = model.inputs.times
     for name in reader.fields:
         stay[name] = BORN if name in times else _typical(model, code := _code_of(model, name))
         if (
@@ -95,7 +95,7 @@ def _variable(model: "Model", code: str) -> Variable:
     return model.schema.variables.get(code, Variable(kind="category"))
 
 
-def _usual_unit(model: "Model", code: str, reader: RecordReader) -> str:
+def _usual_unit(model: "Model", code: str, reader: "RecordReader") -> str:
     """Of a value that states none."""
     variable, field = _variable(model, code), code.rpartition(OPERAND)[2]
     declared = reader.cells.unit(STATIC_PREFIX + field if OPERAND in code else code, None, EVERY)
@@ -119,7 +119,7 @@ def _typical(model: "Model", code: str) -> Any:
     return max(levels := _levels(model, code), key=levels.__getitem__, default=None)
 
 
-def _described(model: "Model", code: str, reader: RecordReader) -> str:
+def _described(model: "Model", code: str, reader: "RecordReader") -> str:
     variable = _variable(model, code)
     if variable.kind != "number":
         levels = (

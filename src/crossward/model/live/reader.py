@@ -1,7 +1,10 @@
 """From one record to what a model is handed, by the rules for files."""
 
 import math
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import date
 from functools import lru_cache
 from typing import Any
 
@@ -13,16 +16,18 @@ from crossward.cohort.examples import NO_RECORDINGS
 from crossward.cohort.recordings import cut_recordings, in_order
 from crossward.cohort.settings import Timing
 from crossward.data.arrays import EventArrays
+from crossward.data.column_types import READS_THE_CLOCK
 from crossward.data.formats.frames import FrameData
 from crossward.data.parsing.names import header_key, unit_column
 from crossward.data.parsing.times import TIME
+from crossward.data.parsing.units import conversion
 from crossward.data.records import Records
-from crossward.data.schema import STATIC_PREFIX
+from crossward.data.schema import OPERAND, STATIC_PREFIX
 from crossward.errors import InputError, RecordError
-from crossward.model.inputs import InputDefinitions
-from crossward.model.live.cells import REMEMBERED, Cells, as_cell
+from crossward.model.live.cells import PLAIN, REMEMBERED, Cells, as_cell
 from crossward.model.live.clock import BLANK, MICROSECOND, RecordClock
 from crossward.model.live.shapes import Event, Record, Recording
+from crossward.model.model import Model
 
 IDS = ("subject_id", "stay_id")
 OWN_KEYS = (*IDS, "site", "start", "end", "hospital_end")
@@ -72,11 +77,19 @@ class Stay:
 class RecordReader:
     """`fields` are the keys of a stay that the model reads: its inputs, or what they are derived from."""
 
-    def __init__(self, inputs: InputDefinitions) -> None:
-        self.inputs, self.cells = inputs, Cells(inputs)
+    def __init__(self, model: Model) -> None:
+        self.inputs = inputs = model.inputs
+        self.cells, self._units, self._times = Cells(inputs), model.schema.units, inputs.times
+        self._sites = {site.lower() for site in model.about["sites"]}
+        self._looks_back = model.timing.lookback is not None
         self.sources = {name: set(inputs.sources(name)) for name in map(header_key, inputs.static)}
         self.plain = [name for name in self.sources if name not in inputs.derive]
         self.fields = sorted(set().union(*self.sources.values()) - {"start", "end"})
+        definitions = " ".join(inputs.derive.values())
+        self.needs_date = "start" in self._times and bool(
+            self._times - {"start", "end"} or re.search(READS_THE_CLOCK, definitions)
+        )
+        self._reads_hour = re.search(r"(?i)(extract|date_part)\W+hour|%[HI]", definitions)
         self._derived = lru_cache(REMEMBERED)(self._derive)
 
     def read(self, record: Record, *, events: bool, recordings: bool) -> Stay:
@@ -101,7 +114,7 @@ class RecordReader:
             texts[name] = _text(stay[name], f"stay.{name}")
 
         numbers: dict[Key, int] = {}
-        statics = self._statics(texts, unit)
+        statics = self._statics(texts, clock)
         listed = record.get("events", []) if events else []
         key, value, time = self._events(listed, texts, clock, left, numbers)
         key = [numbers.setdefault(own, len(numbers)) for own, _ in statics] + key
@@ -120,9 +133,26 @@ class RecordReader:
             files,
         )
 
-    def _statics(self, texts: dict[str, str | None], unit: str | None) -> list[tuple[Key, float]]:
+    def _unit(self, code: str, written: str | None, site: str | None, field: str) -> str | None:
+        unit = self.cells.unit(code, written, site)
+        if not unit and self.cells.code(code).units and (site or "").lower() not in self._sites:
+            raise RecordError(
+                field,
+                "Its unit was declared by site, and the stay's `site` is none of those. State its unit.",
+            )
+        return unit
+
+    def _statics(self, texts: dict[str, str | None], clock: RecordClock) -> list[tuple[Key, float]]:
         found, site = [], texts.get("site")
         units = [name for name in texts if name.endswith(("_unit", "_units", "_uom"))]
+        for name in self.fields if self.inputs.source_units else ():
+            if texts.get(name):
+                self._unit(
+                    STATIC_PREFIX + name,
+                    texts.get(unit_column(units, name) or ""),
+                    site,
+                    f"stay.{name}",
+                )
         for name in self.plain:
             try:
                 value, category = self.cells.read(code := STATIC_PREFIX + name, texts.get(name))
@@ -136,19 +166,49 @@ class RecordReader:
                     value,
                 )
             )
-        present = {*texts, "start"}
+        present = {*texts, "start"} if clock.dated or not self.needs_date else {*texts} - {"start"}
         if names := tuple(
             n for n in self.sources if n in self.inputs.derive and self.sources[n] <= present
         ):
             needed = {"site", *units}.union(*(self.sources[name] for name in names))
-            needed |= {"start"} if self.inputs.reads_times else set()
-            row = tuple((name, texts[name]) for name in sorted(needed & texts.keys()))
-            found += self._derived(names, row, unit)
+            needed |= {"start"} if self._times else set()
+            row = tuple(
+                (name, self._operand(name, texts)) for name in sorted(needed & texts.keys())
+            )
+            found += self._derived(names, row, clock.unit)
         return [
             ((code, category, self.cells.unit(code, written, site)), value)
             for code, category, written, value in found
             if category is not None or not math.isnan(value)
         ]
+
+    def _operand(self, name: str, texts: dict[str, str | None]) -> str | None:
+        """As the files would have it that the expression was written for."""
+        if not (text := texts[name]):
+            return None
+        if name in self._times:
+            if self._reads_hour and text.upper().endswith("Z"):
+                raise RecordError(
+                    f"stay.{name}",
+                    "The model reads the hour of the day, so write it with the hospital's own UTC offset.",
+                )
+            zone = re.search(r":.*(Z|[-+]\d\d:?\d\d)$", texts.get("start") or "")
+            return (
+                f"{text}T23:59:59.999999{zone[1]}"
+                if zone and len(text) == len("2024-03-14")
+                else text
+            )
+        # Where an input replaces the column that it is derived from, nothing else converts that column.
+        stated = self.cells.unit("", texts.get(unit_column(list(texts), name) or ""), None)
+        usual = self._units.get(f"{STATIC_PREFIX}{name}{OPERAND}{name}")
+        if (
+            stated
+            and usual
+            and PLAIN.fullmatch(text)
+            and (change := conversion(name, stated, usual))
+        ):
+            return f"{float(text) * change[0] + change[1]:.10g}"
+        return text
 
     def _derive(
         self, names: tuple[str, ...], row: Row, unit: str | None
@@ -215,13 +275,16 @@ class RecordReader:
             if (rules := cells.code(code)).ignored:
                 continue
             if (key := seen.get(written := (code, category, event.get("unit")))) is None:
-                own = code, category, cells.unit(code, written[2], site)
-                key = seen[written] = numbers.setdefault(own, len(numbers))
+                unit = self._unit(code, written[2], site, f"events[{number}].unit")
+                key = seen[written] = numbers.setdefault((code, category, unit), len(numbers))
             keys.append(key)
             values.append(value)
             times.append(time)
             billed.append(rules.billed)
-        _require_one_stay(events, texts, "events")
+        # With a lookback, an earlier stay's events count too, if they have dates.
+        own = (e for e in events if not (self._looks_back and isinstance(e["time"], str | date)))
+        _require_one("subject_id", events, texts, "events")
+        _require_one("stay_id", own, texts, "events")
         known = np.array(times, np.int64)
         return (
             keys,
@@ -236,7 +299,8 @@ class RecordReader:
     ) -> Records | None:
         if not recordings:
             return None
-        _require_one_stay(recordings, texts, "recordings")
+        for name in IDS:
+            _require_one(name, recordings, texts, "recordings")
         for number, own in enumerate(recordings):
             is_note = own.get("text") and own.get("kind") in ("text", None)
             if not is_note and not (own.get("path") and own.get("kind")):
@@ -271,12 +335,11 @@ def _text(given: Any, field: str) -> str | None:
         raise RecordError(field, str(error)) from None
 
 
-def _require_one_stay(rows: list[Any], texts: dict[str, str | None], field: str) -> None:
-    for name in IDS:
-        if len({texts.get(name), *[row.get(name) for row in rows]} - {None}) > 1:
-            raise RecordError(
-                field, f"They have another {name} than the stay, or several. Give one stay's."
-            )
+def _require_one(name: str, rows: Iterable[Any], texts: dict[str, str | None], field: str) -> None:
+    if len({texts.get(name), *[row.get(name) for row in rows]} - {None}) > 1:
+        raise RecordError(
+            field, f"They have another {name} than the stay, or several. Give one stay's."
+        )
 
 
 def _after_the_stay(time: np.ndarray, billed: list[bool], start: int, end: int) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
-from crossward.cohort.examples import Examples
-from crossward.cohort.timeline import Timeline
+from crossward.cohort.examples import ELAPSED, Examples
+from crossward.cohort.timeline import HOUR, Timeline
 from crossward.data import dictionary
 from crossward.data.arrays import EventArrays
 from crossward.data.parsing.names import header_key
@@ -26,6 +26,7 @@ from crossward.model.statuses import SCORED, judge
 from crossward.outcomes.base import OUTPUT
 
 RARELY = 0.01  # the share of training stays with an unknown input, below which one gets a note
+OVERLONG = 5  # times the longest stays in training
 ONE_ROW = pl.DataFrame({"subject": [0], "site": pl.Series([None], dtype=pl.String)})
 NO_INPUTS = INPUT_SCHEMA.to_frame()
 # Networks on a GPU, tokenisers and other packages' methods may all have state of their own.
@@ -34,7 +35,7 @@ _PREDICTING = threading.Lock()
 
 class Scorer:
     def __init__(self, model: Model) -> None:
-        self.model, self.reader = model, RecordReader(model.inputs)
+        self.model, self.reader = model, RecordReader(model)
         self._known = {
             *model.vocabulary.variables,
             *model.vocabulary.codes,
@@ -124,6 +125,11 @@ class Scorer:
         awaits_end = at == "discharge" and (timed or "end" in stay.texts)
         return moment, TIMELINESS[timeliness(*times, awaits_end=awaits_end)]
 
+    def is_overlong(self, stay: Stay) -> bool:
+        if not (scale := self.model.scales.get(ELAPSED)):
+            return False
+        return (self.when(stay)[0] - stay.clock.start) / HOUR > OVERLONG * scale[0][-1]
+
     def _examples(self, stay: Stay, moment: int, record: Record) -> Examples:
         model, lookback = self.model, self.model.timing.lookback
         elapsed = np.array([0 if moment == BLANK else moment - stay.clock.start])
@@ -159,13 +165,17 @@ class Scorer:
         self, stay: Stay, examples: Examples, keys: list[str], codes: list[str]
     ) -> Iterator[str]:
         """What `predict` would say of a whole file. One record has no other place for it."""
-        if absent := [name for name in self.reader.fields if name not in stay.texts]:
+        absent = [name for name in self.reader.fields if name not in stay.texts]
+        if absent := absent + ["start"] * (self.reader.needs_date and not stay.clock.dated):
             has = f" It has {quoted(keys)}, which the model does not use." if keys else ""
             yield f"The stay lacks {quoted(absent)}, so the model runs without.{has}"
+        codes = [code for code in codes if not self.reader.cells.code(code).billed]
         if self.model.schema.unknown_share >= RARELY:
             codes = [code for code in codes if _alias(code) in self._aliases]
         if codes:
             yield f"The model does not know {quoted(codes)}, and leaves it out. Check the spelling."
+        if self.is_overlong(stay):
+            yield "The stay is far longer than any in training. Check `start` and `at`."
         if len(stay.time) and _are_static(examples.arrays):
             yield "None of the record's events lies in the model's window. Check their times."
 

@@ -101,6 +101,7 @@ def checked(given: object, shape: TypeAdapter[Any] = RECORD) -> Any:
         causes = {
             "extra_forbidden": f"There is no such key. The keys here are {', '.join(keys.__annotations__)}",
             "missing": "This key is required",
+            "string_pattern_mismatch": "It must be a date, or a time such as 2024-03-14T09:30:00+01:00",
         }
         cause = causes.get(first["type"], first["msg"].replace("Input should", "It should"))
         raise RecordError(field or "record", f"{cause}.") from None

@@ -10,13 +10,14 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from crossward.data.media.recording import Recording
+from crossward.data.media.recording import BLANK, Recording
 from crossward.settings import Settings
 
 Form = Literal["wave", "spectrogram", "image", "words", "vectors"]
 CacheFolder = Path | None
 
 SAMPLED = 400
+SCRAP = 0.25  # of a piece, or of the fullest recording beside it
 
 
 class Modality(Settings):
@@ -37,6 +38,22 @@ class Modality(Settings):
     def describe(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
         """A vector for the baselines, with NaN for what is absent."""
         raise NotImplementedError
+
+    def amount(self, recording: Recording, cache: CacheFolder) -> float:
+        """How much of one piece the recording can fill, from 0 to 1."""
+        return float(recording.digest != BLANK)
+
+    def informative(self, table: pl.DataFrame, cache: CacheFolder) -> pl.DataFrame:
+        """Less the blank recordings, and any scrap that would count as much as a whole one."""
+        amount = pl.Series(
+            [self.amount(recording, cache) for recording in each(table)], dtype=pl.Float64
+        )
+        return table.filter(amount > SCRAP * pl.lit(amount).max().over("row"))
+
+    @property
+    def kinds_of_summary(self) -> np.ndarray:
+        """A number for each. Those of one kind tend to have weights of one size."""
+        return np.zeros(len(self.summary_mean), int)
 
     def summary(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
         return self.standardised(self.describe(recording, cache))

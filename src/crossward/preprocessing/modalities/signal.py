@@ -1,6 +1,7 @@
 """Signals: channels matched by name, one rate, and pieces of one length with NaN for what is absent."""
 
 from fractions import Fraction
+from itertools import compress
 from typing import Literal, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from crossward.data.media.recording import Recording
 from crossward.data.media.signals import Channel
 from crossward.nn.settings import BANDS
 from crossward.preprocessing.modalities.base import (
+    SCRAP,
     CacheFolder,
     Form,
     Modality,
@@ -25,6 +27,10 @@ from crossward.preprocessing.modalities.settings import SignalSettings
 WINDOW, HOP = 128, 40
 SHORTEST = 2 * WINDOW
 LENGTH = BANDS + 8
+FLAT_SAMPLES = 32  # and a second, for which no wave stays exactly level
+MOVING = (
+    0.25  # of a wave's samples differ from the one before, where a reading such as SpO2 is held
+)
 
 
 class Signal(Modality):
@@ -36,6 +42,8 @@ class Signal(Modality):
     centre: list[float] = []
     scale: list[float] = []
     kernels: int = 0  # for each channel and scale
+    # For each channel. A flat stretch of a wave is padding or a lead that came off. Format 1 has none.
+    is_wave: list[bool] = []
 
     @classmethod
     def fit(
@@ -50,6 +58,7 @@ class Signal(Modality):
         signal = cls.model_validate(
             {"name": name, "settings": settings, "channels": channels, "rate": rate}
         )
+        signal = signal.model_copy(update={"is_wave": _are_waves(table, channels)})
         lengths, means, spreads = [], [], []
         for recording in each(sample(table)):
             wave = np.ma.masked_invalid(signal.wave(recording, cache))
@@ -84,28 +93,46 @@ class Signal(Modality):
         """Channels x samples, in physical units."""
 
         def read() -> np.ndarray:
-            found = {
-                c.name: resampled(c, self.rate)
+            waves = set(compress(self.channels, self.is_wave))
+            known = (
+                without_flats(c) if c.name in waves else c
                 for c in recording.signal()
                 if c.name in self.channels
-            }
-            wave = np.full((len(self.channels), max(map(len, found.values()))), np.nan, np.float32)
+            )
+            found = {c.name: resampled(c, self.rate) for c in known if not np.isnan(c.values).all()}
+            wave = np.full(
+                (len(self.channels), max(map(len, found.values()), default=1)), np.nan, np.float32
+            )
             for name, values in found.items():
                 wave[self.channels.index(name), : len(values)] = values
-            return wave
+            filled = np.flatnonzero(~np.isnan(wave).all(0))
+            return wave[:, filled[0] : filled[-1] + 1] if self.is_wave and len(filled) else wave
 
-        return cached(cache, (recording.digest, self.channels, self.rate), read)
+        return cached(cache, self._key(recording), read)
+
+    def _key(self, recording: Recording) -> tuple[object, ...]:
+        return recording.digest, self.channels, self.rate, self.is_wave
+
+    def amount(self, recording: Recording, cache: CacheFolder) -> float:
+        if not self.is_wave:
+            return 1.0
+        return min(1.0, (~np.isnan(self.wave(recording, cache))).sum(1).max() / self.samples)
+
+    @property
+    def kinds_of_summary(self) -> np.ndarray:
+        return (np.arange(len(self.summary_mean)) >= LENGTH * len(self.channels)).astype(int)
+
+    def _split(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+        pieces = split(self.wave(recording, cache), self.samples)
+        filled = (~np.isnan(pieces)).sum(2).max(1)
+        return pieces[filled >= SCRAP * filled.max()] if self.is_wave else pieces
 
     def pieces(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
         centre, scale = (np.array(v, np.float32)[:, None] for v in (self.centre, self.scale))
         if self.form == "wave":
-            return ((split(self.wave(recording, cache), self.samples) - centre) / scale).clip(
-                -30, 30
-            )
-        key = (recording.digest, self.channels, self.rate, self.samples)
-        energies = cached(
-            cache, key, lambda: band_energies(split(self.wave(recording, cache), self.samples))
-        )
+            return ((self._split(recording, cache) - centre) / scale).clip(-30, 30)
+        key = (*self._key(recording), self.samples)
+        energies = cached(cache, key, lambda: band_energies(self._split(recording, cache)))
         # Half the log of energy is the log of amplitude. The floor is 60 dB under the usual size.
         levels = 0.5 * np.log(energies / scale[:, :, None] ** 2 + np.float32(1e-6)) + 2
         return levels.reshape(len(levels), *self.shape)
@@ -114,12 +141,34 @@ class Signal(Modality):
         def compute() -> np.ndarray:
             wave = self.wave(recording, cache)
             summaries = [describe_channel(channel, self.rate) for channel in wave]
+            if self.is_wave:  # a channel that is too short or steady for the rest still has a level
+                for own, level in zip(
+                    summaries,
+                    np.ma.masked_invalid(wave).astype(float).mean(1).filled(np.nan),
+                    strict=True,
+                ):
+                    own[0] = level
             return np.concatenate(
                 [*summaries, kernel_features(wave, self.kernels, self.samples // 2)]
             )
 
-        key = (recording.digest, self.channels, self.rate, "summary", self.kernels, self.samples)
+        key = (*self._key(recording), "summary", self.kernels, self.samples)
         return cached(cache, key, compute)
+
+
+def _are_waves(table: pl.DataFrame, channels: list[str]) -> list[bool]:
+    moving: dict[str, list[float]] = {name: [] for name in channels}
+    for recording in each(sample(table).gather_every(4)):
+        for name, _, values in recording.signal():
+            if name in moving and len(known := values[~np.isnan(values)]) > 1:
+                moving[name].append(np.count_nonzero(np.diff(known)) / (len(known) - 1))
+    return [bool(np.median(shares or [1]) >= MOVING) for shares in moving.values()]
+
+
+def without_flats(channel: Channel) -> Channel:
+    run = np.cumsum(np.diff(channel.values, prepend=np.nan) != 0)
+    is_flat = np.bincount(run)[run] >= max(channel.rate, FLAT_SAMPLES)
+    return channel._replace(values=np.where(is_flat, np.nan, channel.values))
 
 
 def resampled(channel: Channel, rate: float) -> np.ndarray:
