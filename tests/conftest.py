@@ -3,7 +3,7 @@ import runpy
 from pathlib import Path
 
 # Tests run two at a time, and small problems are no faster on more threads.
-for variable in ("OMP_NUM_THREADS", "POLARS_MAX_THREADS"):
+for variable in ("OMP_NUM_THREADS", "POLARS_MAX_THREADS", "LOKY_MAX_CPU_COUNT"):
     os.environ.setdefault(variable, "1")
 STARTUP = Path(__file__).with_name("startup")
 runpy.run_path(str(STARTUP / "sitecustomize.py"))

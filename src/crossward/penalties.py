@@ -30,7 +30,7 @@ class _Penalty(nn.Module):
                 "h must be rows x width, with one label and one environment for each row."
             )
         with torch.autocast(h.device.type, enabled=False):  # the solvers need full precision
-            x = standardised(h.to(torch.promote_types(h.dtype, torch.float32)))
+            x = standardised(h.to(torch.promote_types(h.dtype, torch.float32)))[0]
             numbers = environment.unique(return_inverse=True)[1]
             outputs = Outputs(x, x.new_zeros(len(x)), label.to(x.dtype), numbers, BINARY)
             if not outputs.strata().any(0).all():

@@ -29,7 +29,7 @@ class Progress:
     def __init__(self, total: float) -> None:
         self.total, self.done = total, 0.0
         self._started = self._updated = self._written = time.monotonic()
-        self._share_written = -1.0
+        self._share, self._share_written = 0.0, -1.0
 
     @contextmanager
     def step(self, label: str, cost: float) -> Iterator[OnProgress]:
@@ -39,7 +39,8 @@ class Progress:
         self._report(label, self.done)
 
     def _report(self, label: str, done: float) -> None:
-        share, now = round(done / self.total, 6), time.monotonic()
+        share = self._share = max(self._share, round(done / self.total, 6))  # steps may overlap
+        now = time.monotonic()
         further = share - self._share_written
         is_line = further >= SHARE_BETWEEN_LINES or now - self._written >= SECONDS_BETWEEN_LINES
         if is_line or (further and share == 1):

@@ -70,10 +70,9 @@ def loss_and_gradients(objective, encoder, device, rows):
     problem = OutcomeProblem(network.place(device), Objective(risk, named), data, data, None, quiet)
     loss, terms = problem.loss(rows, 1.0)
     assert len(terms) == 1 + len(penalties)
-    loss.backward()
     weights = [weight for weight in problem.model.parameters() if weight.requires_grad]
-    average_gradients(weights)
-    return torch.cat([loss.detach()[None], *(weight.grad.flatten().cpu() for weight in weights)])
+    gradients = average_gradients(weights, torch.autograd.grad(loss, weights))
+    return torch.cat([loss.detach()[None], *(own.flatten() for own in gradients)]).cpu()
 
 
 if __name__ == "__main__":

@@ -211,6 +211,6 @@ def test_the_public_penalties_are_those_of_a_default_study(batch):
         settings=MethodSettings(), environments=3, features=SimpleNamespace(outcome=BINARY)
     )
     ours = practice_invariant.objective(job).penalties.values()
-    as_trained = batch._replace(h=standardised(batch.h))
+    as_trained = batch._replace(h=standardised(batch.h)[0])
     for public, (_, term) in zip((EnvironmentAdversary(), InvariantRisk()), ours, strict=True):
         assert public(batch.h, batch.label, batch.environment) == pytest.approx(term(as_trained))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,10 @@ from crossward.extensions import versions
 from crossward.fitting.cache import Cache
 from crossward.fitting.comparators import comparator_predictions
 from crossward.fitting.distributed import launched
-from crossward.fitting.executors import Resources, take_all, using_threads
+from crossward.fitting.executors import take_all
 from crossward.fitting.steps import Experiment, Step
+from crossward.fitting.workers import Resources, Workers
+from crossward.machine import using_threads
 from crossward.methods.scikit_learn import as_methods
 from crossward.outputs import OutputFolder, jsonable, scratch_in
 from crossward.report.table_files import write_tables
@@ -45,15 +48,15 @@ def run(
     estimators: Mapping[str, Any] | None = None,
     seeds: int | None = None,
     device: str | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
     scheduler: str | None = None,
     threads: int | None = None,
 ) -> Results:
     """Hold out each site in turn, compare the methods, and write the report and a model.
 
     Returns the contents of results.json. A rerun into the same folder keeps the finished fits
-    whose inputs and settings are unchanged. Fits run on `jobs` local processes, or on the workers of
-    a Dask `scheduler`, each with `threads` threads.
+    whose inputs and settings are unchanged. Fits run on `jobs` local processes, by default one a core,
+    or on the workers of a Dask `scheduler`. Each has `threads` threads.
 
     `estimators` are scikit-learn estimators by name. They are scored beside the methods, and are not
     saved.
@@ -71,21 +74,26 @@ def run(
         {"jobs": jobs, "scheduler": scheduler, "threads": threads},
         "The command's options",
     )
-    if jobs > 1 and scheduler:
+    if (jobs or 1) > 1 and scheduler:
         raise InputError("--jobs is for this machine, and --scheduler for a cluster. Give one.")
     if launched()[1] > 1:
         raise InputError(
             "torchrun is for the one fit of `train`. For `run`, use --jobs or --scheduler."
         )
     folder = OutputFolder(Path(out), OUTPUTS, "run")
-    with folder.locked(), scratch_in(folder.work) as scratch, using_threads(threads):
+    with (
+        folder.locked(),
+        scratch_in(folder.work) as scratch,
+        closing(Workers(resources, study)) as workers,
+        using_threads(resources.threads_for(study)),
+    ):
         prepared = prepare(study, SpillPolicy(scratch))
         study, cohort = prepared.study, prepared.cohort
         cache = Cache.of(cohort, study, folder.work)
         experiment = Experiment(cohort.examples, study, cache, cohort.calendar, others)
         planned = preflight(cohort, study, experiment.folds.values(), others.values())
         comparators = cohort.comparators(study)
-        take_all(experiment, resources, scratch)
+        take_all(experiment, resources, workers, scratch)
         log.info("Scoring, and writing the report.")
         judged = cohort.judged
         reported = {name: fold.reported(judged) for name, fold in experiment.folds.items()}

@@ -25,6 +25,7 @@ from crossward.fitting import distributed
 from crossward.fitting.cache import Cache
 from crossward.fitting.ensembles import Fit
 from crossward.fitting.steps import Experiment, Step
+from crossward.machine import Threads, using_threads
 from crossward.methods.registry import RECOMMENDED, expand, get_method, is_outside
 from crossward.metrics.site_prior import SitePrior
 from crossward.model.inputs import InputDefinitions
@@ -82,6 +83,8 @@ def train(
             scratch = stack.enter_context(scratch_in(work))
         prepared = prepare(study, SpillPolicy(scratch) if scratch else None)
         study, cohort = prepared.study, prepared.cohort
+        if study.network.encoder == "per_code" and cohort.examples.recordings.is_empty():
+            stack.enter_context(using_threads(Threads(1)))  # as in `run`, whose model this then is
         preflight(cohort, study, [Fold(NONE, pl.lit(True), pl.lit(False))])
         cache = Cache.of(cohort, study, work) if work else None
         experiment = Experiment(cohort.examples, study, cache, cohort.calendar)

@@ -10,6 +10,7 @@ import typer
 
 import crossward
 from crossward.cli import printing
+from crossward.machine import collect_less_garbage
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -107,7 +108,7 @@ def run(
     ] = None,
     seeds: Annotated[int | None, typer.Option(help="How many times to repeat each fit.")] = None,
     device: Device = None,
-    jobs: Annotated[int, typer.Option(help="How many fits to run at once on this machine.")] = 1,
+    jobs: Annotated[int | None, typer.Option(help="How many fits to run at once on this machine.")] = None,
     scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
     threads: Annotated[int | None, typer.Option(help="Threads for each fit.")] = None,
 ) -> None:
@@ -331,6 +332,7 @@ def _listed(text: str) -> list[Any]:
 
 def main() -> None:
     """Status 2 is bad input, with one message. Status 1, with a traceback, is a fault of ours."""
+    collect_less_garbage()
     log = logging.getLogger("crossward")
     log.handlers = [handler := printing.StderrHandler()]
     log.setLevel(logging.DEBUG)

@@ -1,18 +1,16 @@
-"""Taking a study's steps, here or on workers. Those are sent paths and settings, and never data."""
+"""Taking a study's steps, here and on workers. Those are sent paths and settings, and never data."""
 
 import json
 import logging
-import os
+import sys
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, as_completed
-from contextlib import contextmanager
 from functools import lru_cache
 from importlib.metadata import version
+from logging.handlers import BufferingHandler
 from pathlib import Path
-
-from pydantic import Field
-from threadpoolctl import threadpool_limits
 
 from crossward.cohort.shards import open_examples, save_examples
 from crossward.errors import InputError
@@ -20,9 +18,10 @@ from crossward.extensions import optional
 from crossward.fitting.cache import Cache
 from crossward.fitting.settings import ExperimentSettings
 from crossward.fitting.steps import Experiment, Step
+from crossward.fitting.workers import Resources, Workers
+from crossward.machine import Threads, using_threads
 from crossward.methods.registry import RECOMMENDED
 from crossward.progress import Progress
-from crossward.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +30,7 @@ CONNECT_SECONDS = 30
 _ONE_FIT_AT_A_TIME = threading.Lock()
 
 
-class Resources(Settings):
-    jobs: int = Field(1, ge=1, le=1024)
-    scheduler: str | None = None
-    threads: int | None = Field(None, ge=1, le=1024)  # for each fit
-
-    @property
-    def parallel(self) -> bool:
-        return self.jobs > 1 or self.scheduler is not None
-
-
-def take_all(experiment: Experiment, resources: Resources, scratch: Path) -> None:
+def take_all(experiment: Experiment, resources: Resources, workers: Workers, scratch: Path) -> None:
     """Every step of the study, less those that are already finished."""
     assert experiment.cache
     steps = experiment.all_steps()
@@ -50,98 +39,123 @@ def take_all(experiment: Experiment, resources: Resources, scratch: Path) -> Non
     if len(pending) < len(steps):
         log.info(f"Resuming: {len(steps) - len(pending)} of {len(steps)} fits are finished.")
     progress = Progress(sum(map(experiment.cost, pending)))
-    if resources.parallel and (sent := [step for step in pending if step not in here]):
-        described = describe(experiment, scratch)
-        # The longest step goes first, and those that wait on others go last.
-        sent.sort(
-            key=lambda s: (
-                not s.tunes,
-                s.held_out is not None,
-                bool(s.trial),
-                s.method == RECOMMENDED,
-            )
-        )
-        with executor(resources) as (pool, threads):
-            log.info(f"Sending {len(sent)} fits to the workers.")
-            futures = {pool.submit(take_step, described, step, threads): step for step in sent}
-            for future in as_completed(futures):
-                with progress.step(str(futures[future]), experiment.cost(futures[future])):
-                    future.result()
-        pending = here
-    for step in pending:
-        with progress.step(str(step), experiment.cost(step)) as update:
-            experiment.take(step, update)
+    agenda = Agenda({step: experiment.cost(step) for step in pending if step not in here})
 
+    def take_here(steps: Iterable[Step]) -> None:
+        for step in steps:
+            with progress.step(str(step), experiment.cost(step)) as update:
+                experiment.take(step, update)
 
-@contextmanager
-def executor(resources: Resources) -> Iterator[tuple[Executor, int | None]]:
-    """Somewhere to submit `take_step`, and the threads to give it."""
-    if resources.scheduler:
-        distributed = optional("distributed", "cluster")
-        try:
-            client = distributed.Client(
-                resources.scheduler, timeout=CONNECT_SECONDS, set_as_default=False
-            )
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"--scheduler: nothing answers at {resources.scheduler} ({error}). Start `dask "
-                "scheduler`, and give its address, as in tcp://127.0.0.1:8786."
-            ) from None
-        with client:
+    if resources.scheduler and agenda.costs:
+        _take_on_cluster(agenda.costs, describe(experiment, scratch), resources, progress)
+        take_here(here)
+        return
+    jobs = min(resources.jobs_for(experiment), max(1, len(agenda.costs)))
+    threads = resources.threads_for(experiment.settings, jobs)
+    described = describe(experiment, scratch) if jobs > 1 else ""
+
+    def send(worker: Executor) -> None:
+        """This process takes again whatever fails there, so an error is the same with any jobs."""
+        for step in agenda.turns():
             try:
-                yield client.get_executor(pure=False), resources.threads
-            except distributed.KilledWorker:
-                raise InputError(_DIED) from None
-        return
-    # Unlike the standard library's pool, this one needs no main guard in the user's script.
-    from joblib import cpu_count
-    from joblib.externals import loky
+                warnings = worker.submit(take_step, described, step, threads).result()
+            except Exception as error:
+                log.debug(f"A worker failed on {step}: {type(error).__name__}")
+                here.append(step)
+                return
+            with progress.step(str(step), experiment.cost(step)):
+                for warning in warnings:
+                    log.warning(warning)
 
-    threads = resources.threads or max(1, cpu_count() // resources.jobs)
-    limits = dict.fromkeys(("OMP_NUM_THREADS", "POLARS_MAX_THREADS"), str(threads))
-    pool = loky.ProcessPoolExecutor(
-        resources.jobs, env=limits, initializer=_end_with, initargs=(os.getpid(),)
-    )
+    if jobs > 1:
+        log.info(f"Taking {jobs} fits at a time.")
+    with using_threads(threads):
+        with workers.serving(jobs - 1, send):
+            take_here(agenda.turns())
+        take_here(here)
+
+
+class Agenda:
+    """The steps that nobody has begun. Those of one fold share their features, so they stay together."""
+
+    def __init__(self, costs: dict[Step, float]) -> None:
+        self.costs, self._lock, self._takers = costs, threading.Lock(), Counter[str | None]()
+        self._left: dict[str | None, list[Step]] = {}
+        for step in costs:
+            self._left.setdefault(step.held_out, []).append(step)
+
+    def turns(self) -> Iterator[Step]:
+        """For one process: a whole fold, and then the one that most needs help."""
+
+        def need(fold: str | None) -> tuple[int, bool, float]:
+            # The saved model's one step is the longest.
+            return (
+                -self._takers[fold],
+                fold is None,
+                sum(map(self.costs.__getitem__, self._left[fold])),
+            )
+
+        steps: list[Step] = []
+        while True:
+            with self._lock:
+                if not steps:
+                    if not (folds := [fold for fold, left in self._left.items() if left]):
+                        return
+                    steps = self._left[fold := max(folds, key=need)]
+                    self._takers[fold] += 1
+                step = steps.pop(0)
+            yield step
+
+
+def _take_on_cluster(
+    costs: dict[Step, float], described: str, resources: Resources, progress: Progress
+) -> None:
+    distributed = optional("distributed", "cluster")
     try:
-        yield pool, threads
-    except loky.process_executor.TerminatedWorkerError:
-        raise InputError(_DIED) from None
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-_DIED = (
-    "A worker died during a fit, most likely for lack of memory. Use fewer workers or larger ones, "
-    "and run the same command again: finished fits are kept."
-)
-
-
-def _end_with(parent: int) -> None:
-    """A worker must not outlive a run that was killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            threading.Event().wait(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-@contextmanager
-def using_threads(threads: int | None) -> Iterator[None]:
-    if threads is None:
-        yield
-        return
-    import lightgbm  # noqa: F401  # the limit reaches only libraries that are loaded
-    import torch
-
-    before = torch.get_num_threads()
-    with threadpool_limits(threads):
-        torch.set_num_threads(threads)
+        client = distributed.Client(
+            resources.scheduler, timeout=CONNECT_SECONDS, set_as_default=False
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"--scheduler: nothing answers at {resources.scheduler} ({error}). Start `dask "
+            "scheduler`, and give its address, as in tcp://127.0.0.1:8786."
+        ) from None
+    # The longest step goes first, and those that wait on others go last.
+    steps = sorted(
+        costs,
+        key=lambda s: (not s.tunes, s.held_out is not None, bool(s.trial), s.method == RECOMMENDED),
+    )
+    threads = Threads(resources.threads, resources.threads) if resources.threads else None
+    log.info(f"Sending {len(steps)} fits to the workers.")
+    with client:
+        pool = client.get_executor(pure=False)
+        futures = {pool.submit(take_step, described, step, threads): step for step in steps}
         try:
-            yield
+            for future in as_completed(futures):
+                with progress.step(str(futures[future]), costs[futures[future]]):
+                    for warning in future.result():
+                        log.warning(warning)
+        except distributed.KilledWorker:
+            raise InputError(
+                "A worker died during a fit, most likely for lack of memory. Use larger workers, and "
+                "run the same command again: finished fits are kept."
+            ) from None
+
+
+def take_step(described: str, step: Step, threads: Threads | None) -> list[str]:
+    """Gives its warnings. On a Dask worker the threads are by default the worker's own number."""
+    threads = threads or Threads(
+        *[optional("distributed", "cluster").get_worker().state.nthreads] * 2
+    )
+    logger, handler = logging.getLogger("crossward"), BufferingHandler(sys.maxsize)
+    handler.setLevel(logging.WARNING)
+    with _ONE_FIT_AT_A_TIME, using_threads(threads):
+        logger.addHandler(handler)
+        try:
+            open_experiment(described).take(step)
         finally:
-            torch.set_num_threads(before)
+            logger.removeHandler(handler)
+    return [record.getMessage() for record in handler.buffer]
 
 
 def describe(experiment: Experiment, scratch: Path) -> str:
@@ -157,13 +171,6 @@ def describe(experiment: Experiment, scratch: Path) -> str:
         "calendar": experiment.calendar,
     }
     return json.dumps(plan)
-
-
-def take_step(described: str, step: Step, threads: int | None) -> None:
-    """On a Dask worker the threads are by default the worker's own number."""
-    threads = threads or optional("distributed", "cluster").get_worker().state.nthreads
-    with _ONE_FIT_AT_A_TIME, using_threads(threads):
-        open_experiment(described).take(step)
 
 
 @lru_cache(maxsize=1)

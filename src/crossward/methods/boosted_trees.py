@@ -13,6 +13,7 @@ import polars as pl
 from scipy import sparse
 
 from crossward.cohort.examples import Examples
+from crossward.machine import threads_for
 from crossward.methods.contract import Job, Method, Prediction, Predictor
 from crossward.methods.settings import TreeSettings
 from crossward.outcomes.base import Outcome
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 CHECK_EVERY = 10
 LATER_PATIENCE = 30
-FEW_ROWS = 100  # not worth waking other threads for
+ROWS_A_THREAD, CELLS_A_THREAD = 2000, 500_000  # in predicting, and in fitting
 # LightGBM finds its bins from a sample of 200,000 rows, which then has about 20 ceiling rows.
 ROWS_PER_CEILING = 10_000
 
@@ -43,7 +44,7 @@ class Trees(Predictor):
     def attribute(self, examples: Examples, direction: np.ndarray) -> pl.DataFrame:
         """TreeSHAP."""
         blocks = tree_blocks(examples, self.features)
-        parts: Any = self.booster.predict(sparse.hstack(blocks, format="csr"), pred_contrib=True)
+        parts = _contributions(self.booster, blocks)
         return by_code(parts[:, :-1] * float(direction), blocks, self.features)
 
     def save(self, folder: Path) -> None:
@@ -68,7 +69,7 @@ class ScoreTrees(Predictor):
         blocks, parts = tree_blocks(examples, self.features), list[Any]()
         for number, booster in self.stages:
             weights = _basis(self.features.outcome, number) @ np.atleast_1d(direction)
-            each: Any = booster.predict(sparse.hstack(blocks, format="csr"), pred_contrib=True)
+            each = _contributions(booster, blocks)
             parts += map(operator.mul, each if len(weights) > 1 else [each], weights)
         return by_code(sum(parts[1:], parts[0])[:, :-1], blocks, self.features)
 
@@ -86,8 +87,15 @@ def _logits(booster: "Booster", design: sparse.csr_matrix, basis: np.ndarray) ->
 
 
 def _scores(booster: "Booster", design: sparse.csr_matrix) -> np.ndarray:
-    threads = int(design.shape[0] < FEW_ROWS)  # where 0 is all
+    threads = threads_for(design.shape[0] // ROWS_A_THREAD)
     return np.asarray(booster.predict(design, raw_score=True, num_threads=threads))
+
+
+def _contributions(booster: "Booster", blocks: list[sparse.csr_matrix]) -> Any:
+    design = sparse.hstack(blocks, format="csr")
+    return booster.predict(
+        design, pred_contrib=True, num_threads=threads_for(design.shape[0] // 100)
+    )
 
 
 def _design(examples: Examples, features: Features) -> sparse.csr_matrix:
@@ -226,7 +234,7 @@ class _Boosting:
         job, record = self.job, dict[str, dict[str, list[float]]]()
         total = job.settings.trees.max_trees * max(1, len(job.features.outcome.bases))
         booster = lightgbm.train(
-            _parameters(job.settings.trees, job.seed) | keys,
+            _parameters(job.settings.trees, job.seed, self.design) | keys,
             training,
             self.most - self.done,
             valid_sets=[validation],
@@ -266,12 +274,14 @@ def boosted_on(
     }
     keys["min_data_in_leaf"] = min(settings.rows_a_leaf, max(MIN_CELL_COUNT, rows // 10))
     booster = lightgbm.train(
-        _parameters(settings, 0) | keys, lightgbm.Dataset(design, np.zeros(rows + extra)), trees
+        _parameters(settings, 0, design) | keys,
+        lightgbm.Dataset(design, np.zeros(rows + extra)),
+        trees,
     )
     return ScoreTrees(features, [(0, booster)], [0.0] * basis.shape[1])
 
 
-def _parameters(settings: TreeSettings, seed: int) -> dict[str, Any]:
+def _parameters(settings: TreeSettings, seed: int, design: sparse.csr_matrix) -> dict[str, Any]:
     return {
         "learning_rate": settings.learning_rate,
         "num_leaves": settings.leaves,
@@ -282,6 +292,7 @@ def _parameters(settings: TreeSettings, seed: int) -> dict[str, Any]:
         "extra_trees": settings.random_splits,
         "max_bin": 63,
         "zero_as_missing": True,
+        "num_threads": threads_for(design.nnz // CELLS_A_THREAD),
         "seed": seed,
         "deterministic": True,
         "force_col_wise": True,

@@ -41,7 +41,7 @@ from crossward.preprocessing.vocabulary import Vocabulary
 MOST_STEPS = 2000
 MEASURED, LOG_COUNT = "measured", "log count"
 QUARTILES = [-0.6745, 0.6745]  # as normal scores
-BLOCK = 24  # columns
+BLOCKS = (0, 24, 1)  # columns
 RIDGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 
 
@@ -53,7 +53,7 @@ class Logistic(Predictor):
     weights: list[Any]
     intercept: Any
     ridge: float = 0.0
-    balanced: bool = False  # see `_scales`
+    block: int = 0  # see `_scales`
 
     @cached_property
     def _by_logit(self) -> np.ndarray:
@@ -81,7 +81,7 @@ class Logistic(Predictor):
             "weights": weights,
             "intercept": self.intercept,
             "ridge": self.ridge,
-            "balanced": self.balanced,
+            "block": self.block,
         }
         (folder / "logistic.json").write_text(json.dumps(fitted), encoding="utf-8")
 
@@ -119,16 +119,18 @@ def _distinct(x: sparse.csr_matrix, features: Features) -> np.ndarray:
     return np.flatnonzero(varies & ~is_copy) if varies.any() else np.zeros(1, int)
 
 
-def _scales(features: Features) -> np.ndarray:
-    """Factors for the columns, with which each kind of summary has the prior variance of a BLOCK.
+def _scales(features: Features, block: int) -> np.ndarray:
+    """Factors for the columns, with which each kind of summary has the prior variance of a `block`.
 
     A thousand columns of noise would otherwise need a ridge that leaves nothing of the other inputs.
     """
     scales = []
     for modality in features.modalities:
         kinds = column_kinds(modality)
-        sizes = np.bincount(kinds)[kinds] if modality.summary_mean else np.ones(len(kinds))
-        scales += np.sqrt(BLOCK / sizes).clip(max=1).tolist()
+        sizes = (
+            np.bincount(kinds)[kinds] if modality.summary_mean else np.ones(len(kinds))
+        )  # words are rare
+        scales += np.sqrt((block or np.inf) / sizes).clip(max=1).tolist()
     return np.append(np.ones(len(_columns(features)) - len(scales)), scales)
 
 
@@ -140,24 +142,27 @@ def fit(job: Job) -> Predictor:
     training, target, weight = with_absences(blocks, job.training.targets, job.seed)
     validation = _design(job.validation, job.features)
     ridges = (job.options.ridge,) if job.options.ridge else RIDGES
-    used, scales = _distinct(training, job.features), _scales(job.features)
+    used = _distinct(training, job.features)
     solver = partial(_vector_path, outcome) if isinstance(outcome, Vector) else _binary_path
 
-    def path(*, balanced: bool) -> Iterator[tuple[float, Logistic]]:
-        scale, losses = sparse.diags(scales[used] ** balanced), []
+    def path(block: int) -> Iterator[tuple[float, Logistic]]:
+        scale, losses = sparse.diags(_scales(job.features, block)[used]), []
         fits = solver(training[:, used] @ scale, target, weight, ridges, len(job.training))
         for ridge, (weights, intercept) in zip(ridges, fits, strict=True):
             every = np.zeros((training.shape[1], *weights.shape[1:]))
             every[used] = scale @ weights
-            fitted = Logistic(job.features, every.tolist(), intercept.tolist(), ridge, balanced)
+            fitted = Logistic(job.features, every.tolist(), intercept.tolist(), ridge, block)
             losses.append(outcome.loss(fitted.logits(validation), job.validation.targets).mean())
             yield losses[-1], fitted
             job.progress(len(losses) / len(ridges))
             if len(losses) > 2 and losses[-1] > losses[-2] > losses[-3]:
                 return
 
-    choices = (False, True) if scales.min() < 1 else (False,)
-    _, best = min((own for c in choices for own in path(balanced=c)), key=lambda own: own[0])
+    found: list[tuple[float, Logistic]] = []
+    for block in BLOCKS if _scales(job.features, 1).min() < 1 else BLOCKS[:1]:
+        found += path(block)
+        if (best := min(found, key=lambda own: own[0])[1]).block != block:
+            break
     job.notes["ridge"] = best.ridge
     return best
 
@@ -218,12 +223,12 @@ def penalised_ratios(members: Sequence[tuple[float, Logistic]], examples: Exampl
     """Of the members' weighted mean, whose bootstrap holds their ridge fixed."""
     shares, fits = zip(*members, strict=True)
     features, outcome = fits[0].features, fits[0].features.outcome
-    weights, level, ridge, balanced = (
+    weights, level, ridge = (
         np.average([getattr(one, name) for one in fits], 0, shares)
-        for name in ("weights", "intercept", "ridge", "balanced")
+        for name in ("weights", "intercept", "ridge")
     )
     used = np.flatnonzero((weights := weights.reshape(len(weights), -1)).any(1))
-    scale = _scales(features)[used] ** balanced
+    scale = _scales(features, fits[0].block)[used]
     design = _design(examples, features)[:, used] @ sparse.diags(scale)
     glm = Glm(outcome, design, examples.targets, outcome.basis)
     glm.weights, glm.level = weights[used] / scale[:, None], np.atleast_1d(level)

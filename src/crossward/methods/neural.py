@@ -1,8 +1,8 @@
 """What all neural methods share: one network, one regularisation and one stopping rule."""
 
 import json
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load, load_file, save
 
 from crossward.cohort.examples import Examples
 from crossward.cohort.shards import ShardedExamples
@@ -20,19 +20,29 @@ from crossward.methods.practice import Practice, rows_apart
 from crossward.metrics.recalibration import Calibrator
 from crossward.nn.attribution import modality_contributions, token_contributions
 from crossward.nn.batch import EventTokens, Source, Tokens
-from crossward.nn.devices import repeatable, trains_in_bfloat16
-from crossward.nn.distributed import sharing
+from crossward.nn.devices import (
+    own_random_state,
+    repeatable,
+    set_seed,
+    threads_of,
+    trains_in_bfloat16,
+)
+from crossward.nn.distributed import rank_and_size, sharing
 from crossward.nn.fine_tuning import fine_tuned
 from crossward.nn.network import Network
 from crossward.nn.objectives import Objective
+from crossward.nn.objectives.supervised import SupervisedRisk
 from crossward.nn.problems import Labelled, OutcomeProblem, PretrainingProblem
 from crossward.nn.randomisation import PracticeNoise
 from crossward.nn.settings import NetworkSettings, TrainingSettings
 from crossward.nn.trainer import History, minimise
 from crossward.preprocessing.batches import Batches, encoder_for, summary_widths
 from crossward.preprocessing.features import Features
+from crossward.preprocessing.modalities.settings import ModalitySettings
 from crossward.preprocessing.tokens import T, Tokeniser, map_tokens, write_tokens
 from crossward.settings import validated
+
+WEIGHTS = "network.safetensors"
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class NeuralPredictor(Predictor):
     def predict(self, examples: Examples) -> Prediction:
         batches = partial(Batches, examples, self.features, self.tokeniser)
         source = examples.remembered((self.features.key, self.tokeniser.key), batches, briefly=True)
-        with sharing(False), repeatable(self.network.device):
+        with sharing(False), _running(self.network):
             h, logits = self.network.infer(source)
         return Prediction(logits.numpy(), h.numpy())
 
@@ -57,12 +67,14 @@ class NeuralPredictor(Predictor):
         weights = torch.tensor(direction, dtype=torch.float32)
         for rows in torch.arange(source.rows).split(self.network.rows_at_once):
             batch = source.take(rows)
-            value, measured = token_contributions(self.network, batch, weights)
+            with _running(self.network, strict=False):
+                value, measured = token_contributions(self.network, batch, weights)
+                of_modalities = modality_contributions(self.network, batch, weights)
             row, code = rows[batch.tokens.row].numpy(), codes.gather(batch.tokens.code.numpy())
             found.append(
                 {"row": row, "code": code, "value": value.numpy(), "measured": measured.numpy()}
             )
-            for number, part in modality_contributions(self.network, batch, weights).items():
+            for number, part in of_modalities.items():
                 name = self.features.modalities[number].name
                 found.append(
                     {"row": rows.numpy(), "code": name, "value": part.numpy(), "measured": 0.0}
@@ -76,7 +88,7 @@ class NeuralPredictor(Predictor):
             torch.tensor(own, dtype=torch.float32) for own in (*calibrator, examples.targets)
         )
         source = Batches(examples, self.features, self.tokeniser)
-        with sharing(False), repeatable(self.network.device, strict=False):
+        with sharing(False), _running(self.network, strict=False):
             network = fine_tuned(
                 self.network, source, target, lambda logits: intercept + slope * logits
             )
@@ -89,9 +101,7 @@ class NeuralPredictor(Predictor):
             "causal": self.tokeniser.causal,
         }
         (folder / "network.json").write_text(json.dumps(shape, indent=1), encoding="utf-8")
-        (folder / "network.safetensors").write_bytes(
-            save({name: t.cpu() for name, t in self.network.state_dict().items()})
-        )
+        (folder / WEIGHTS).write_bytes(_weights(self.network))
 
     @classmethod
     def load(cls, folder: Path, features: Features, device: str) -> "NeuralPredictor":
@@ -99,10 +109,16 @@ class NeuralPredictor(Predictor):
         given = {"fusion": "attention"} | shape.pop("settings")  # format 1 has no other
         settings = validated(NetworkSettings, given, "The model's network")
         tokeniser = Tokeniser(features.vocabulary, settings, **shape)
-        with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to move
+        with own_random_state(torch.device("cpu")):
             network = _network(features, tokeniser)
-        network.load_state_dict(load_file(folder / "network.safetensors"))
+        network.load_state_dict(load_file(folder / WEIGHTS))
         return cls(features, tokeniser, network.place(device).eval())
+
+
+@contextmanager
+def _running(network: Network, *, strict: bool = True) -> Iterator[None]:
+    with threads_of(is_large=network.is_large), repeatable(network.device, strict=strict):
+        yield
 
 
 def _network(features: Features, tokeniser: Tokeniser) -> Network:
@@ -138,15 +154,16 @@ def fit_network(
         training = training._replace(subject=(subject.rank("dense") - 1).cast(pl.Int64).to_torch())
     if job.also:
         training = training._replace(also=torch.tensor(job.also[0], dtype=torch.float32))
-    with torch.random.fork_rng(devices=[]), ExitStack() as stack:
-        torch.default_generator.manual_seed(job.seed)
+    with ExitStack() as stack:
+        stack.enter_context(own_random_state(torch.device("cpu"), job.seed))
         network = _network(job.features, tokeniser).place(settings.training.device)
+        stack.enter_context(own_random_state(network.device))
         network.accumulate = settings.training.accumulate
         network.low_precision = trains_in_bfloat16(
             settings.training.precision, network.device, settings.network.width
         )
         # Some pretrained models have a step with no repeatable gradient on a GPU.
-        stack.enter_context(repeatable(network.device, strict=not settings.images.fine_tune))
+        stack.enter_context(_running(network, strict=not settings.images.fine_tune))
         done = 0.5 if pretraining else 0.0
         if pretraining:
             unlabelled = _batches(job, job.unlabelled, tokeniser)
@@ -156,18 +173,62 @@ def fit_network(
         network.head.bias.data[:] = network.outcome.baseline(training.label)
 
         objective, noise = _against_practice(job, build_objective(job), training, tokeniser)
-        problem = OutcomeProblem(network, objective, training, validation, noise, settings.training)
-        history = _minimise(job, problem, settings.training, "outcome", (done, 1.0))
-    job.notes.update(
-        Notes(
-            checks=history.checks,
-            best_step=history.best_step,
-            acted={name: history.acted.get(name, 0) / history.step for name in objective.penalties},
-            parameters=sum(p.numel() for p in network.parameters()),
-            device=f"{network.device.type}, {'bfloat16' if network.low_precision else 'float32'}",
+
+        def train() -> Notes:
+            set_seed(job.seed, network.device)
+            problem = OutcomeProblem(
+                network, objective, training, validation, noise, settings.training
+            )
+            history = _minimise(job, problem, settings.training, "outcome", (done, 1.0))
+            return Notes(
+                checks=history.checks,
+                best_step=history.best_step,
+                acted={
+                    name: history.acted.get(name, 0) / history.step for name in objective.penalties
+                },
+                parameters=sum(p.numel() for p in network.parameters()),
+                device=f"{network.device.type}, {problem.precision}",
+            )
+
+        varies_devices = objective.device_randomisation and job.features.modalities
+        is_plain = type(objective.risk) is SupervisedRisk and not (
+            objective.penalties or noise or varies_devices
         )
-    )
-    return NeuralPredictor(job.features, tokeniser, network)
+        shares = is_plain and not pretraining and rank_and_size()[1] == 1
+        job.notes.update(_trained_once(job, network, train) if shares else train())
+    network.low_precision = False
+    return NeuralPredictor(job.features, tokeniser, network.eval())
+
+
+def _trained_once(job: Job, network: Network, train: Callable[[], Notes]) -> Notes:
+    """Where the penalties fade to nothing, every method's fit is the supervised one."""
+    sections: Any = dict.fromkeys(("network", "training", *ModalitySettings.model_fields), True)
+    sections["objective"] = {"environment_weights", "reduction"}
+    key = {
+        "plain network": job.settings.model_dump(mode="json", include=sections),
+        "rows": [job.training.digest, job.validation.digest, job.seed, bool(job.also)],
+        "features": [job.features.key, job.features.outcome.to_json()],
+    }
+
+    def trained() -> tuple[str, bytes]:
+        return json.dumps(train()), _weights(network)
+
+    def write(folder: Path) -> None:
+        notes, weights = trained()
+        (folder / "notes.json").write_text(notes, encoding="utf-8")
+        (folder / WEIGHTS).write_bytes(weights)
+
+    if job.cached:
+        folder = job.cached(key, write)
+        notes, weights = (folder / "notes.json").read_text("utf-8"), (folder / WEIGHTS).read_bytes()
+    else:
+        notes, weights = job.training.remembered(json.dumps(key), trained)
+    network.load_state_dict(load(weights))
+    return json.loads(notes)
+
+
+def _weights(network: Network) -> bytes:
+    return save({name: own.cpu() for name, own in network.state_dict().items()})
 
 
 def _against_practice(

@@ -12,7 +12,7 @@ STEPS = 16
 
 def token_contributions(network: Network, batch: Batch, direction: Tensor) -> tuple[Tensor, Tensor]:
     """For each token, the part of its values and the part of its being there."""
-    tokens = batch.tokens.to(network.device)
+    tokens, direction = batch.tokens.to(network.device), direction.to(network.device)
     with torch.no_grad():
         blank = getattr(network.encoder, "blank", 0.0)  # the token that says nothing
         whole = network.embedding(tokens) - blank
@@ -34,6 +34,6 @@ def modality_contributions(network: Network, batch: Batch, direction: Tensor) ->
     for number, own in batch.pieces.items():
         pieces[number] = own
         after = network(Batch(batch.tokens, pieces))[1]
-        found[number] = ((after - before) * direction).view(batch.rows, -1).sum(1)
+        found[number] = ((after - before).cpu() * direction).view(batch.rows, -1).sum(1)
         before = after
     return found

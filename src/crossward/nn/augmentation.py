@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from crossward.nn.batch import Batch, Pieces, Tokens
 from crossward.nn.settings import BANDS, TrainingSettings
+from crossward.nn.table import Table
 
 RIPPLES = 3
 
@@ -49,6 +50,15 @@ def regularised(batch: Batch, settings: TrainingSettings) -> Batch:
     return replace(
         batch, pieces={number: of_summaries(own) for number, own in batch.pieces.items()}
     )
+
+
+def regularised_table(table: Table, settings: TrainingSettings) -> Table:
+    """As `regularised`. Here a code has one token, so either chance drops it."""
+    kept = table.drawn(normal=False) < (1 - settings.drop_tokens) * (1 - settings.drop_codes)
+    table = replace(
+        table, there=table.there * kept, count=table.count.add(table.drawn(), alpha=settings.jitter)
+    )
+    return table.shifted(settings.jitter * table.drawn())
 
 
 def drop_modalities(batch: Batch, rate: float) -> Batch:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -24,7 +24,9 @@ class Tokens:
 
     @cached_property
     def lengths(self) -> Tensor:
-        return torch.bincount(self.row, minlength=self.rows)
+        return torch.searchsorted(
+            self.row, torch.arange(self.rows + 1, device=self.row.device)
+        ).diff()
 
     @cached_property
     def starts(self) -> Tensor:
@@ -142,7 +144,10 @@ class Batch:
             yield Batch(self.tokens.take(rows), pieces, self.history and self.history.take(rows))
 
 
-class Source(ABC):
+B = TypeVar("B")
+
+
+class Source(ABC, Generic[B]):
     """Rows that can be drawn in batches. The tokens are in memory, or mapped to it.
 
     What is drawn is a row, or with a `history` all the rows of a stay.
@@ -153,10 +158,10 @@ class Source(ABC):
     history: History | None = None
 
     @abstractmethod
-    def take(self, rows: Tensor) -> Batch: ...
+    def take(self, rows: Tensor) -> B: ...
 
     @cached_property
-    def whole(self) -> Batch:
+    def whole(self) -> B:
         return self.take(torch.arange(self.rows))
 
     @property
@@ -177,6 +182,16 @@ class Source(ABC):
         return drawn.split(
             ((rows.cumsum(0) - rows) // most).unique_consecutive(return_counts=True)[1].tolist()
         )
+
+
+class Resident(Source[Batch]):
+    """Tokens that stay on a device."""
+
+    def __init__(self, tokens: Tokens, device: torch.device) -> None:
+        self.tokens, self.rows = tokens.to(device), tokens.rows
+
+    def take(self, rows: Tensor) -> Batch:
+        return Batch(self.tokens.take(rows.to(self.tokens.row.device)))
 
 
 def runs(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor, nn
 
 from crossward.errors import InputError
+from crossward.machine import exact_threads
 
 # A narrower network gains nothing from bfloat16, since its time goes on moving data.
 NARROWEST_FOR_BFLOAT16 = 256
+T = TypeVar("T")
 
 
 def choose_device(asked: str, *, worthwhile: bool) -> torch.device:
@@ -41,6 +45,65 @@ def trains_in_bfloat16(asked: str, device: torch.device, width: int) -> bool:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return native and width >= NARROWEST_FOR_BFLOAT16
+
+
+def creating_on(device: torch.device) -> AbstractContextManager[object]:
+    """Inside, new tensors are made on the device."""
+    return nullcontext() if device.type == "cpu" else device
+
+
+@contextmanager
+def own_random_state(device: torch.device, seed: int | None = None) -> Iterator[None]:
+    """The caller's is not ours to move."""
+    with torch.random.fork_rng(devices=[device] * (device.type == "cuda")):
+        if seed is not None:
+            set_seed(seed, device)
+        yield
+
+
+def set_seed(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+class _WithWeights(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Any], weights: nn.Module) -> None:
+        super().__init__()
+        self.function, self.weights = function, weights
+
+    def forward(self, rows: Tensor) -> Any:
+        return self.function(rows)
+
+
+def graphed(function: Callable[[Tensor], T], weights: nn.Module) -> Callable[[Tensor], T]:
+    """A CUDA graph for each size of batch, which launches all the function's small kernels at once."""
+    graphs: dict[int, Any] = {}
+
+    def replay(rows: Tensor) -> T:
+        if len(rows) not in graphs:
+            with own_random_state(rows.device):
+                module = _WithWeights(function, weights)
+                graphs[len(rows)] = torch.cuda.make_graphed_callables(
+                    module, (rows.clone(),), allow_unused_input=True
+                )
+        return graphs[len(rows)](rows)
+
+    return replay
+
+
+@contextmanager
+def threads_of(*, is_large: bool) -> Iterator[None]:
+    """A small network is slower on several threads than on one, and far slower if cores are busy."""
+    before = torch.get_num_threads()
+    if (wanted := exact_threads() or (before if is_large else 1)) == before:
+        yield
+        return
+    torch.set_num_threads(wanted)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager

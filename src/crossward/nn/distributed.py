@@ -1,6 +1,6 @@
 """Sums over a batch that is split between processes. With one process they do nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, cast
@@ -42,6 +42,8 @@ def total(x: Tensor) -> Tensor:
 
 
 def mean_over_rows(x: Tensor) -> Tensor:
+    if len(x) and not _SPLIT.get():
+        return x.mean(0)
     return total(x.sum(0)) / total(x.new_tensor(len(x))).clamp(min=1)
 
 
@@ -53,6 +55,8 @@ def from_each(number: int) -> Tensor:
 
 def all_rows(x: Tensor) -> Tensor:
     """Every process's rows, in order, for a loss that is not a function of sums."""
+    if not _SPLIT.get():
+        return x
     sizes, (rank, _) = from_each(len(x)), rank_and_size()
     before, after = (
         x.new_zeros(int(n.sum()), *x.shape[1:]) for n in (sizes[:rank], sizes[rank + 1 :])
@@ -60,19 +64,22 @@ def all_rows(x: Tensor) -> Tensor:
     return total(torch.cat([before, x, after]))
 
 
-@torch.no_grad()
-def average_gradients(weights: list[Tensor]) -> None:
+def average_gradients(
+    weights: Sequence[Tensor], gradients: Sequence[Tensor | None]
+) -> Sequence[Tensor | None]:
     """A weight that one process did not use, as with an absent modality, counts as zero there."""
     if not _SPLIT.get():
-        return
-    used = total(torch.tensor([int(weight.grad is not None) for weight in weights]))
-    weights = [weight for weight, count in zip(weights, used, strict=True) if count]
-    for device in dict.fromkeys(weight.device for weight in weights):
-        own = [weight for weight in weights if weight.device == device]
-        flat = torch.cat(
-            [(torch.zeros_like(w) if w.grad is None else w.grad).flatten() for w in own]
-        )
-        distributed.all_reduce(flat)
-        flat /= distributed.get_world_size()
-        for weight, mean in zip(own, flat.split([w.numel() for w in own]), strict=True):
-            weight.grad = mean.view_as(weight)
+        return gradients
+    used = total(torch.tensor([int(own is not None) for own in gradients]))
+    flat = torch.cat(
+        [
+            (torch.zeros_like(w) if own is None else own).flatten()
+            for w, own in zip(weights, gradients, strict=True)
+        ]
+    )
+    distributed.all_reduce(flat)
+    means = (flat / distributed.get_world_size()).split([w.numel() for w in weights])
+    return [
+        mean.view_as(w) if count else None
+        for w, mean, count in zip(weights, means, used.tolist(), strict=True)
+    ]

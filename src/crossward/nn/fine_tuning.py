@@ -33,11 +33,13 @@ class _NearItsWeights:
         ]
 
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
-        logits = self.line(self.network(regularised(self.source.take(rows), self.settings))[1])
-        away = sum(weight * (w - start).square().sum().cpu() for w, start, weight in self.anchors)
-        return self.network.outcome.loss(logits, self.target[rows]).mean() + away / (
-            2 * self.rows
-        ), {}
+        logits = self.line(
+            self.network(regularised(self.source.take(rows), self.settings))[1].cpu()
+        )
+        away = sum(weight * (w - start).square().sum() for w, start, weight in self.anchors)
+        return self.network.outcome.loss(logits, self.target[rows]).mean().to(
+            self.network.device
+        ) + away / (2 * self.rows), {}
 
     def validate(self, model: nn.Module) -> float:
         raise TypeError("Fine-tuning takes a fixed number of steps.")
@@ -55,5 +57,5 @@ def fine_tuned(
         torch.default_generator.manual_seed(0)
         for step in range(min(max(EPOCHS * source.rows // size, FEWEST_STEPS), MOST_STEPS)):
             trainer.take(step + 1, torch.randperm(source.rows)[:size], 1.0)
-    problem.network.load_state_dict(trainer.average.module.state_dict())
+    problem.network.load_state_dict(trainer.averaged().state_dict())
     return problem.network

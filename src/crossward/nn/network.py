@@ -18,22 +18,18 @@ from crossward.nn.encoders.embedding import TokenEmbedding
 from crossward.nn.encoders.fusion import Fusion
 from crossward.nn.encoders.record import PerCodeEncoder
 from crossward.nn.settings import NetworkSettings, encoder_class
+from crossward.nn.table import Table
 from crossward.outcomes.base import Outcome
 from crossward.outcomes.binary import BINARY
 
 EPSILON = 1e-4
 
 
-def moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The batch's variance and mean."""
-    mean = mean_over_rows(x)
-    return mean_over_rows((x - mean).square()), mean
-
-
-def standardised(x: Tensor, given: tuple[Tensor, Tensor] | None = None) -> Tensor:
-    """By the given variance and mean, or else by the batch's own."""
-    variance, mean = given or moments(x)
-    return (x - mean) * (variance + EPSILON).rsqrt()
+def standardised(x: Tensor, given: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
+    """By the given variance and mean, or else by the batch's own. With the factor for each column."""
+    centred = x - (given[1] if given else mean_over_rows(x))
+    scale = ((given[0] if given else mean_over_rows(centred * centred)) + EPSILON).rsqrt()
+    return centred * scale, scale
 
 
 class Head(nn.Linear):
@@ -58,8 +54,7 @@ class Network(nn.Module):
     Each dimension of h has zero mean and unit variance over stays, with no learned scale. Otherwise
     the encoder defeats both penalties by making h nearly the same for everyone.
 
-    Only the encoders move to a device or a lower precision. What follows them is small, and the
-    penalties' solvers want float32, so batches come in and results go out on the CPU.
+    Only the encoders train in a lower precision, since the penalties' solvers want float32.
     """
 
     mean: Tensor
@@ -82,6 +77,13 @@ class Network(nn.Module):
             causal
         ):  # the transformer adds to each code's summaries, which reach back to the stay's start
             settings = settings.model_copy(update={"encoder": "per_code", "layers": 1})
+        self.one_token_a_code = (
+            settings.encoder == "transformer"
+            and settings.tokens == "window"
+            and settings.windows == 1
+            and not encoders
+            and not settings.recompute
+        )
         self.low_precision, self.accumulate = False, 1  # in training only
         self.embedding = TokenEmbedding(space, settings.width, timed=settings.encoder != "per_code")
         self.encoder = encoder_class("record", settings.encoder)(settings)
@@ -102,13 +104,9 @@ class Network(nn.Module):
         return bool(self.fusion or self.causal) or not isinstance(self.encoder, PerCodeEncoder)
 
     def place(self, asked: str) -> Self:
-        device = choose_device(asked, worthwhile=self.is_large)
-        nn.ModuleList(filter(None, (self.embedding, self.encoder, self.causal, self.fusion))).to(
-            device
-        )
-        return self
+        return self.to(choose_device(asked, worthwhile=self.is_large))
 
-    def encode(self, batch: Batch) -> Tensor:
+    def encode(self, batch: Batch | Table) -> Tensor:
         """The state of each row, before it is narrowed to h.
 
         To accumulate, each part is encoded now and again in the backward pass. So the losses see the
@@ -123,9 +121,18 @@ class Network(nn.Module):
             [checkpoint(lambda _, p=p: self._encode(p), anchor, use_reentrant=False) for p in parts]
         )
 
-    def _encode(self, batch: Batch) -> Tensor:
-        batch = batch.to(self.device)
-        with torch.autocast(self.device.type, torch.bfloat16, self.low_precision and self.training):
+    def _encode(self, batch: Batch | Table) -> Tensor:
+        if isinstance(batch, Table) and isinstance(self.encoder, PerCodeEncoder):
+            return self.encoder.from_sum(self.embedding.summed_table(batch))
+        # A CUDA graph cannot keep autocast's cache, and each weight is used only once.
+        with torch.autocast(
+            self.device.type, torch.bfloat16, self.low_precision, not isinstance(batch, Table)
+        ):
+            if isinstance(batch, Table):
+                return self.encoder.of_table(
+                    self.embedding.of_table(batch), batch.there.T > 0
+                ).float()
+            batch = batch.to(self.device)
             if isinstance(self.encoder, PerCodeEncoder):
                 record = self.encoder.from_sum(self.embedding.summed(batch.tokens))
             else:
@@ -144,31 +151,33 @@ class Network(nn.Module):
 
     def read(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The embedding h and the logits of the outcome."""
-        return self._heads(self.project(state))
+        return self.heads(self.project(state))[:2]
 
-    def _heads(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        h = standardised(x, None if self.training else (self.variance, self.mean))
-        return h, self.head(h) if self.outcome.bases else self.head(h).squeeze(1)
+    def heads(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From the projected state: h, the logits, and the factors that standardised h."""
+        h, scale = standardised(x, None if self.training else (self.variance, self.mean))
+        return h, self.head(h) if self.outcome.bases else self.head(h).squeeze(1), scale
 
-    def gain(self, state: Tensor) -> Tensor:
-        """How far the logits move for a unit of the state, on this batch."""
-        variance, _ = moments(self.project(state))
-        weight = self.head.weight.squeeze(0) * (variance + EPSILON).rsqrt()
-        return (weight @ self.project.weight).norm()
+    def gain(self, scale: Tensor) -> Tensor:
+        """How far the logits move for a unit of the state."""
+        return ((self.head.weight * scale) @ self.project.weight).norm()
 
     def group_lasso(self) -> Tensor:
         products = self.fusion and self.fusion.products
-        return sum(products.group_lasso() if products else (), self.embedding.group_lasso()).cpu()
+        return sum(products.group_lasso() if products else (), self.embedding.group_lasso())
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         return self.read(self.encode(batch))
 
     @torch.no_grad()
     def infer(self, source: Source) -> tuple[Tensor, Tensor]:
-        """`forward` for any number of rows, with dropout off."""
+        """`forward` for any number of rows, with dropout off. The results are on the CPU."""
         if 0 < source.rows <= self.rows_at_once and rank_and_size()[1] == 1 and not self.training:
-            return self.read(self.encode(source.whole))
-        return self._heads(self._projected(source, torch.arange(source.draws)))
+            x = self.project(self.encode(source.whole))
+        else:
+            x = self._projected(source, torch.arange(source.draws))
+        h, logits, _ = self.heads(x)
+        return h.cpu(), logits.cpu()
 
     @torch.no_grad()
     def fix_scale(self, source: Source, drawn: Tensor) -> None:
@@ -177,7 +186,8 @@ class Network(nn.Module):
 
     def _projected(self, source: Source, drawn: Tensor) -> Tensor:
         """Processes that share a fit each take a part of the rows."""
-        self.eval()
+        if self.training:
+            self.eval()
         rank, size = rank_and_size()
         own = drawn.tensor_split(size)[rank]
         with sharing(False):

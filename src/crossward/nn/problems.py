@@ -11,16 +11,20 @@ from crossward.nn.augmentation import (
     as_another_device,
     drop_modalities,
     regularised,
+    regularised_table,
 )
-from crossward.nn.batch import Batch, Source
-from crossward.nn.distributed import all_rows, mean_over_rows, total
+from crossward.nn.batch import Batch, Resident, Source
+from crossward.nn.devices import creating_on, graphed, own_random_state, trains_in_bfloat16
+from crossward.nn.distributed import all_rows, mean_over_rows, rank_and_size, total
 from crossward.nn.network import Network
 from crossward.nn.objectives import Objective
 from crossward.nn.objectives.supervised import OtherOutcomes, Outputs
 from crossward.nn.randomisation import PracticeNoise
 from crossward.nn.settings import TrainingSettings
+from crossward.nn.table import Table, Tables
 
 SCALE_BATCHES = 2
+MOST_CODES = 128  # in a table for a transformer
 
 
 class Labelled(NamedTuple):
@@ -29,6 +33,15 @@ class Labelled(NamedTuple):
     environment: Tensor  # -1 for one that training does not have
     subject: Tensor | None = None  # numbered from 0, if some have several rows
     also: Tensor | None = None  # rows x other outcomes, from 0 to 1 or NaN
+
+
+def resident(source: Source, network: Network) -> Source:
+    """A record's tokens stay on the GPU, if they take under a quarter of it."""
+    if network.device.type != "cuda" or network.fusion or source.history:
+        return source
+    size = len(source.tokens.row) * (32 + 4 * network.embedding.space.summaries)
+    fits = 4 * size < torch.cuda.get_device_properties(network.device).total_memory
+    return Resident(source.tokens, network.device) if fits else source
 
 
 class OutcomeProblem:
@@ -41,8 +54,13 @@ class OutcomeProblem:
         noise: PracticeNoise | None,
         settings: TrainingSettings,
     ) -> None:
-        self.network, self.objective, self.noise = network, objective, noise
-        self.training, self.validation, self.settings = training, validation, settings
+        self.network, self.objective, self.settings, device = (
+            network,
+            objective,
+            settings,
+            network.device,
+        )
+        self.noise = noise and noise.to(device)
         penalties = nn.ModuleList(penalty for _, penalty in objective.penalties.values())
         self.model: nn.Module = nn.ModuleDict(
             {"network": network, "risk": objective.risk, "penalties": penalties}
@@ -52,7 +70,7 @@ class OutcomeProblem:
         self.rows, rows = training.source.draws, training.source.rows
         self.scale_rows = torch.randperm(self.rows)[: SCALE_BATCHES * settings.batch_size]
         if training.subject is not None:
-            self._rows_a_subject = torch.bincount(training.subject)
+            self._rows_a_subject = torch.bincount(training.subject).to(device)
         # The noise in the gradient, so that one setting suits any number of rows and outcomes.
         self.lasso = (
             settings.group_lasso * float(network.outcome.noise(training.label) / rows) ** 0.5
@@ -70,26 +88,84 @@ class OutcomeProblem:
         if self.chances is not None and (history := training.source.history):
             self.chances = self.chances[torch.searchsorted(history.stay, torch.arange(self.rows))]
 
+        self.model.to(device)
+        self._offsets = self.offsets.to(device)
+        source, unseen = (self._laid_out(own.source) for own in (training, validation))
+        self.training = Labelled(
+            source, *(None if own is None else own.to(device) for own in training[1:])
+        )  # type: ignore[arg-type]
+        self.validation = validation._replace(source=unseen)
+        self._forward = self._encoded
+        if (
+            isinstance(source, Tables)
+            and device.type == "cuda"
+            and network.accumulate == rank_and_size()[1] == 1
+        ):
+            replay = graphed(self._encoded, network)
+            self._forward = lambda rows: replay(rows.to(device))
+
+    def _laid_out(self, source: Source) -> Source:
+        """As a table where that is faster. A transformer on a CPU would only pay for its empty cells."""
+        network, space = self.network, self.network.embedding.space
+        if network.is_large:
+            is_small = (
+                network.device.type == "cuda"
+                and network.one_token_a_code
+                and space.codes <= MOST_CODES
+            )
+            if not (is_small and space.codes * source.rows <= 3 * len(source.tokens.row)):
+                return resident(source, network)
+        elif not Tables.fit(source.tokens, space):
+            return resident(source, network)
+        tables = Tables(source.tokens, space, network.device, timed=network.is_large)
+        if not network.is_large and trains_in_bfloat16(
+            self.settings.precision, network.device, tables.cells.shape[1]
+        ):
+            tables.cells = tables.cells.bfloat16()
+        return tables
+
+    @property
+    def precision(self) -> str:
+        source = self.training.source
+        is_low = source.cells.dtype == torch.bfloat16 if isinstance(source, Tables) else False
+        return "bfloat16" if is_low or self.network.low_precision else "float32"
+
+    def _encoded(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """h, the logits, and the lasso's term."""
+        network, batch = self.network, self.training.source.take(rows)
+        with creating_on(network.device):
+            batch = self._disturbed(batch)
+        h, logits, scale = network.heads(network.project(network.encode(batch)))
+        lasso = self.lasso + (self.shrinkage and self.shrinkage * network.gain(scale))
+        return h, logits, lasso * network.group_lasso()
+
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
         rows = self.training.source.rows_of(rows)
-        state = self.network.encode(self._disturbed(self.training.source.take(rows)))
-        h, logits = self.network.read(state)
-        lasso = self.lasso + (self.shrinkage and self.shrinkage * self.network.gain(state))
-        environment = self.training.environment[rows]
-        label, logits = self.training.label[rows], logits + self.offsets[environment]
+        on_device = rows.to(self.network.device)  # first, since a copy waits for the GPU's queue
+        h, logits, lasso = self._forward(rows)
+        with creating_on(h.device):
+            return self._loss(on_device, h, logits, lasso, ramp)
+
+    def _loss(
+        self, rows: Tensor, h: Tensor, logits: Tensor, lasso: Tensor, ramp: float
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        label, environment = (own.index_select(0, rows) for own in self.training[1:3])
+        if self.settings.environment_intercepts:
+            logits = logits + self._offsets[environment]
         outputs = Outputs(h, logits, label, environment, self.network.outcome)
         terms = {"risk": self.objective.risk(outputs)}
-        loss = terms["risk"] + ramp * lasso * self.network.group_lasso()
+        loss = terms["risk"].add(lasso, alpha=ramp)
         if self.training.also is not None:
             terms["also"] = self.model.get_submodule("also")(h, self.training.also[rows])
             loss = loss + terms["also"]
-        if not loss.isfinite():  # the penalties' solvers would fail on it with a less useful error
+        # The penalties' solvers would fail on a loss that is not finite, with a less useful error.
+        if not (self.objective.penalties and loss.isfinite()):
             return loss, terms
         outputs = outputs._replace(weight=self._weights(rows))
         for name, (weight, penalty) in self.objective.penalties.items():
             if (value := penalty(outputs)) is not None:
                 terms[name] = value
-                loss = loss + ramp * weight * value
+                loss = loss.add(value, alpha=ramp * weight)
         return loss, terms
 
     def validate(self, model: Any) -> float:
@@ -113,8 +189,11 @@ class OutcomeProblem:
         weight = 1 / self._rows_a_subject[subject]
         return weight * len(all_rows(subject).unique()) / total(weight.sum())
 
-    def _disturbed(self, batch: Batch) -> Batch:
-        strength = self.objective.device_randomisation
+    def _disturbed(self, batch: Batch | Table) -> Batch | Table:
+        if isinstance(batch, Table):
+            table = regularised_table(batch, self.settings)
+            return self.noise.on_table(table) if self.noise else table
+        strength, batch = self.objective.device_randomisation, batch.to(self.network.device)
         batch = regularised(drop_modalities(batch, self.settings.drop_modalities), self.settings)
         if strength:
             batch = replace(
@@ -132,14 +211,23 @@ class PretrainingProblem:
     chances = None
 
     def __init__(self, network: Network, task: nn.Module, training: Source, unseen: Source) -> None:
-        self.network, self.task, self.training, self.unseen = network, task, training, unseen
-        self.model: nn.Module = nn.ModuleDict({"network": network, "task": task})
+        self.network, self.training, self.unseen = (
+            network,
+            resident(training, network),
+            resident(unseen, network),
+        )
+        self.model: nn.Module = nn.ModuleDict({"network": network, "task": task}).to(network.device)
         self.rows = training.draws
 
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
-        terms = self.task(self.network, self.training.take(self.training.rows_of(rows)))
+        terms = self._terms(self.model, self.training.take(self.training.rows_of(rows)))
         # Processes can have different terms, where only some have a modality.
         return mean_over_rows(torch.stack(list(terms.values())).sum(0, keepdim=True)), terms
+
+    def _terms(self, model: Any, batch: Batch) -> dict[str, Tensor]:
+        batch = batch.to(self.network.device)
+        with creating_on(self.network.device):
+            return model["task"](model["network"], batch)
 
     def validate(self, model: nn.Module) -> float:
         # Averaged, so that all processes stop at the same step.
@@ -148,12 +236,11 @@ class PretrainingProblem:
     @torch.no_grad()
     def unseen_losses(self, model: Any) -> dict[str, float]:
         losses: dict[str, float] = {}
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)  # the same tokens are hidden at every check
+        with own_random_state(self.network.device, 0):  # the same tokens are hidden at every check
             for drawn in self.unseen.in_parts(
                 torch.randperm(self.unseen.draws), self.network.rows_at_once
             ):
                 rows = self.unseen.rows_of(drawn)
-                for name, loss in model["task"](model["network"], self.unseen.take(rows)).items():
+                for name, loss in self._terms(model, self.unseen.take(rows)).items():
                     losses[name] = losses.get(name, 0) + float(loss) * len(rows) / self.unseen.rows
         return losses

@@ -1,6 +1,7 @@
 """Practice randomisation: drown an input in noise if its link to the outcome is a local habit."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from crossward.metrics.heterogeneity import Differences
 from crossward.nn.augmentation import row_code_pairs
 from crossward.nn.batch import Pieces, Tokens
+from crossward.nn.table import Table
 
 # Only what is beyond this many times the heterogeneity that chance would give counts.
 CAUTION = 2.0
@@ -30,12 +32,30 @@ class PracticeNoise:
         noise = self.summaries[number] * torch.randn_like(pieces.summary)
         return replace(pieces, summary=pieces.summary + noise)
 
+    def to(self, device: torch.device) -> "PracticeNoise":
+        summaries = {number: own.to(device) for number, own in self.summaries.items()}
+        return PracticeNoise(
+            self.values.to(device), self.amount.to(device), self.habits.to(device), summaries
+        )
+
+    @cached_property
+    def _moves_values(self) -> bool:
+        return bool(self.values.any())
+
+    def on_table(self, table: Table) -> Table:
+        amount, values = (own.to(table.there.dtype)[:, None] for own in (self.amount, self.values))
+        presence, count = (
+            own.addcmul(amount, table.drawn()) for own in (table.presence, table.count)
+        )
+        table = replace(table, presence=presence, count=count)
+        return table.shifted(values * table.drawn()) if self._moves_values else table
+
     def __call__(self, tokens: Tokens) -> Tokens:
         """One draw for each stay and code, as a site's habit moves all of a code's tokens alike."""
         codes, pair = row_code_pairs(tokens)
         present, more = (torch.randn(2, len(codes)) * self.amount[codes]).index_select(1, pair)
         noisy = replace(tokens, presence=tokens.presence + present, count=tokens.count + more)
-        if self.values.any():
+        if self._moves_values:
             offset = (torch.randn(len(codes)) * self.values[codes])[pair]
             noisy = replace(noisy, values=tokens.values + offset[:, None])
         if len(codes) == len(pair):

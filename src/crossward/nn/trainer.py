@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +12,11 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.optim.adamw import adamw
 
 from crossward.errors import TrainingError
 from crossward.nn.checkpoints import Checkpoint
+from crossward.nn.devices import set_seed
 from crossward.nn.distributed import average_gradients, rank_and_size
 from crossward.nn.settings import TrainingSettings
 from crossward.progress import OnProgress
@@ -24,6 +26,13 @@ log = logging.getLogger(__name__)
 WARM_UP_STEPS = 20
 LONGEST_RAMP_EPOCHS = 20  # stopping waits for the ramp, and a small cohort is soon learned by heart
 LARGEST_GRADIENT = 5.0
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 class Problem(Protocol):
@@ -57,44 +66,76 @@ class History:
 
 
 class Trainer:
-    """The optimiser and the average of the weights, one step at a time."""
+    """AdamW and the average of the weights, one step at a time.
+
+    It calls the optimiser's function, since the class takes a second to import and slows a small step.
+    """
 
     def __init__(self, problem: Problem, settings: TrainingSettings, learning_rate: float) -> None:
         self.problem, self.settings, self.learning_rate = problem, settings, learning_rate
-        self.weights: list[Tensor] = [w for w in problem.model.parameters() if w.requires_grad]
-        paces = [getattr(weight, "pace", 1.0) for weight in self.weights]
-        groups = [
-            {
-                "params": [w for w, p in zip(self.weights, paces, strict=True) if p == pace],
-                "pace": pace,
-            }
-            for pace in sorted(set(paces))
+        self.average = copy.deepcopy(problem.model).eval()
+        trained = [
+            pair
+            for pair in zip(problem.model.parameters(), self.average.parameters(), strict=True)
+            if pair[0].requires_grad
         ]
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
-        self.average = AveragedModel(problem.model, multi_avg_fn=self._move_average).eval()
-        self.average.update_parameters(problem.model)  # the first call copies the starting weights
+        self.weights, self._means = [w for w, _ in trained], [mean.detach() for _, mean in trained]
+        # For each weight: the mean gradient, the mean square, and the number of steps.
+        self._state = [
+            (torch.zeros_like(w), torch.zeros_like(w), w.new_zeros(())) for w in self.weights
+        ]
+        self.state = nn.ParameterList(
+            nn.Parameter(x, requires_grad=False) for own in self._state for x in own
+        )
 
-    def _move_average(self, means: Any, weights: Any, steps: Any) -> None:
-        """An exponential moving average, with a short memory while training is young."""
-        decay = min(self.settings.average, int(steps) / (int(steps) + 2))
-        get_ema_multi_avg_fn(decay)(means, weights, steps)
+    def averaged(self) -> nn.Module:
+        for mean, own in zip(self.average.buffers(), self.problem.model.buffers(), strict=True):
+            mean.copy_(own)
+        return self.average
 
-    def take(self, step: int, rows: Tensor, ramp: float) -> dict[str, Tensor]:
-        """`rows` is the whole batch, of which each process takes its part."""
-        for group in self.optimiser.param_groups:
-            group["lr"] = group["pace"] * self.learning_rate * min(1, step / WARM_UP_STEPS)
-        self.optimiser.zero_grad()
+    def take(self, step: int, rows: Tensor, ramp: float) -> dict[str, float]:
+        """`rows` is the whole batch, of which each process takes its part. It waits for a GPU once."""
         rank, size = rank_and_size()
         loss, terms = self.problem.loss(rows.tensor_split(size)[rank], ramp)
-        _require_finite(float(loss.detach()), "loss", step)
-        loss.backward()
-        average_gradients(self.weights)
-        _require_finite(
-            float(nn.utils.clip_grad_norm_(self.weights, LARGEST_GRADIENT)), "gradient", step
+        gradients = average_gradients(
+            self.weights, torch.autograd.grad(loss, self.weights, allow_unused=True)
         )
-        self.optimiser.step()
-        self.average.update_parameters(self.problem.model)
-        return terms
+        with torch.no_grad():
+            used = {
+                number: own.contiguous() for number, own in enumerate(gradients) if own is not None
+            }
+            norm = torch.stack(torch._foreach_norm(list(used.values()))).norm()
+            value, length, *values = torch.stack([loss, norm, *terms.values()]).tolist()
+            _require_finite(value, "loss", step)
+            _require_finite(length, "gradient", step)
+            if length > LARGEST_GRADIENT:
+                used = {number: own * (LARGEST_GRADIENT / length) for number, own in used.items()}
+            self._descend(used, self.learning_rate * min(1, step / WARM_UP_STEPS))
+            # An exponential moving average, with a short memory while training is young.
+            torch._foreach_lerp_(
+                self._means, self.weights, 1 - min(self.settings.average, step / (step + 2))
+            )
+        return dict(zip(terms, values, strict=True))
+
+    def _descend(self, gradients: dict[int, Tensor], rate: float) -> None:
+        by_pace = defaultdict(list)
+        for number, gradient in gradients.items():
+            weight = self.weights[number]
+            by_pace[getattr(weight, "pace", 1.0)].append((weight, gradient, *self._state[number]))
+        for pace, group in by_pace.items():
+            weights, own, means, squares, steps = map(list, zip(*group, strict=True))
+            adamw(
+                weights,
+                own,
+                means,
+                squares,
+                [],
+                steps,
+                fused=True,
+                lr=pace * rate,
+                weight_decay=self.settings.weight_decay,
+                **ADAM,
+            )
 
 
 def minimise(
@@ -119,11 +160,14 @@ def minimise(
     ramp_steps = min(settings.ramp_steps, steps // 3, LONGEST_RAMP_EPOCHS * batches_an_epoch)
     check_every = max(settings.check_every, batches_an_epoch // 4)
     trainer = Trainer(problem, settings, learning_rate)
-    best = copy.deepcopy(trainer.average.module)
+    best = copy.deepcopy(trainer.average)
     # A part of the model that trains itself, such as an adversary, keeps its own as `optimiser`.
-    optimisers = [m.optimiser for m in (trainer, *model.modules()) if hasattr(m, "optimiser")]
+    optimisers = [m.optimiser for m in model.modules() if hasattr(m, "optimiser")]
     checkpoint = Checkpoint(
-        saved, [model, trainer.average, best], optimisers, settings.checkpoint_seconds
+        saved,
+        [model, trainer.average, trainer.state, best],
+        optimisers,
+        settings.checkpoint_seconds,
     )
     history = History(**checkpoint.restore())
     if history.step:
@@ -133,14 +177,14 @@ def minimise(
     batches = _batches(problem, batches_an_epoch, seed, history.step)
     while history.step < steps and history.stale < settings.patience:
         step = history.step = history.step + 1
-        _seed(seed, step, rank)
+        _seed(trainer.weights[0].device, seed, step, rank)
         for name, value in trainer.take(
             step, next(batches), min(1.0, step / max(ramp_steps, 1))
         ).items():
-            history.terms.setdefault(name, []).append(float(value.detach()))
+            history.terms.setdefault(name, []).append(value)
             history.acted[name] = history.acted.get(name, 0) + 1
         if step % check_every == 0 or step == steps:
-            validation = problem.validate(trainer.average.module)
+            validation = problem.validate(trainer.averaged())
             _require_finite(validation, "validation loss", step)
             means = {name: sum(values) / len(values) for name, values in history.terms.items()}
             history.checks.append({"step": step, "validation": validation, **means})
@@ -149,21 +193,18 @@ def minimise(
             history.stale += step >= ramp_steps
             if step >= ramp_steps and validation < history.best_loss:
                 history.best_loss, history.best_step, history.stale = validation, step, 0
-                best.load_state_dict(trainer.average.module.state_dict())
+                best.load_state_dict(trainer.average.state_dict())
         checkpoint.save_if_due(vars(history))
         progress(step / steps)
 
     model.load_state_dict(best.state_dict())
     model.eval()
-    _seed(seed, 0, 0)  # what follows must not depend on whether this fit was resumed
+    _seed(trainer.weights[0].device, seed, 0, 0)  # what follows must not depend on any resuming
     return history
 
 
-def _seed(*key: int) -> None:
-    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized() or torch.backends.mps.is_available():
-        torch.manual_seed(seed)
+def _seed(device: torch.device, *key: int) -> None:
+    set_seed(int(np.random.SeedSequence(key).generate_state(1)[0]), device)
 
 
 def _batches(problem: Problem, batches_an_epoch: int, seed: int, done: int) -> Iterator[Tensor]:

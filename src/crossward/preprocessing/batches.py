@@ -21,7 +21,7 @@ from crossward.preprocessing.tokens import Tokeniser
 KEPT_BYTES = 48 * 2**20
 
 
-class Batches(Source):
+class Batches(Source[Batch]):
     def __init__(
         self,
         examples: Examples,

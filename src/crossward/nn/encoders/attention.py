@@ -31,10 +31,14 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        query, key, value = self.project(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        x = x + self.dropout(
-            self.out(self.attend(query, key, value, mask).transpose(1, 2).flatten(2))
-        )
+        query, key, value = self.begin(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        return self.finish(x, self.attend(query, key, value, mask).transpose(1, 2).flatten(2))
+
+    def begin(self, x: Tensor) -> Tensor:
+        return self.project(x)
+
+    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self.dropout(self.out(attended))
         return x + self.dropout(self.perceptron(x))
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:

@@ -1,24 +1,31 @@
 """From a token's code, values and time to a vector."""
 
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from crossward.nn.batch import Tokens, TokenSpace
+from crossward.nn.table import Table, by_code, is_dense, values_by_code
 
 VALUE_RANGE = 2.5
 VALUE_PIECES = 4
 TIME_PIECES = 6
-# While a table of rows x codes has no more than this many cells a token, it is faster to fill it.
-DENSE_CODES, DENSE_NUMERIC_CODES = 32, 8
+# On a GPU a gather's gradient is slow to sum in a fixed order, so up to this width tokens are one-hot.
+MOST_ONE_HOT = 4096
 
 
 def piecewise_linear(x: Tensor, low: float, high: float, pieces: int, dim: int = -1) -> Tensor:
     """How much of each of `pieces` equal stretches lies between 0 and x, with its sign."""
     width = (high - low) / pieces
     x, starts = x / width, [low / width + number for number in range(pieces)]
-    return torch.stack([x.clamp(s, s + 1).sub_(min(max(0, s), s + 1)) for s in starts], dim)
+    return torch.stack([_piece(x, start) for start in starts], dim)
+
+
+def _piece(x: Tensor, start: float, out: Tensor | None = None) -> Tensor:
+    piece, at_zero = torch.clamp(x, start, start + 1, out=out), min(max(0, start), start + 1)
+    return piece.sub_(at_zero) if at_zero else piece
 
 
 class TokenEmbedding(nn.Module):
@@ -40,39 +47,130 @@ class TokenEmbedding(nn.Module):
         """What a token says apart from its values."""
         x = self.presence.index_select(0, tokens.code) * tokens.presence.unsqueeze(1)
         x = x.addcmul(self.count.index_select(0, tokens.code), tokens.count.unsqueeze(1))
+        return self._timed(x, tokens.age)
+
+    def _timed(self, x: Tensor, age: Tensor) -> Tensor:
         if self.time is None:
             return x
-        return x + piecewise_linear(tokens.age.to(x.dtype), 0, 1, TIME_PIECES) @ self.time
+        return (
+            x.to(self.time.dtype)
+            + piecewise_linear(age.to(self.time.dtype), 0, 1, TIME_PIECES) @ self.time
+        )
+
+    def _weights(self, value: Tensor) -> Tensor:
+        """For the columns of presence, of counts, and of the values' pieces."""
+        return torch.cat([self.presence, self.count, value.flatten(0, -2)])
+
+    def one_hot(self, tokens: Tokens) -> Tensor:
+        """As `forward`, by one multiply."""
+        is_code = tokens.code[:, None] == torch.arange(self.space.codes, device=tokens.code.device)
+        pieces = (
+            value_pieces(tokens.values, dim=1)[:, :, None]
+            * is_code[:, None, : self.space.numeric, None]
+        )
+        x = torch.cat(
+            [
+                is_code * tokens.presence[:, None],
+                is_code * tokens.count[:, None],
+                pieces.flatten(1),
+            ],
+            1,
+        )
+        return self._timed(x @ self._weights(self.value), tokens.age)
+
+    def of_table(self, table: Table) -> Tensor:
+        """Rows x codes x width."""
+        codes, numeric, summaries = self.space
+        pieces = value_pieces(table.values.view(numeric, summaries, table.rows), dim=1).flatten(
+            1, 2
+        )
+        x = functional.pad(
+            pieces.mT @ self.value.transpose(0, 1).flatten(1, 2), (0, 0, 0, 0, 0, codes - numeric)
+        )
+        amounts, weights = (
+            torch.stack([table.presence, table.count], 2),
+            torch.stack([self.presence, self.count], 1),
+        )
+        return self._timed(x.baddbmm(amounts, weights), table.age).transpose(0, 1)
+
+    def summed_table(self, table: Table) -> Tensor:
+        """As `summed`. It is most of a small network's time, so the inputs are written in place."""
+        (codes, rows), lines, width = (
+            table.there.shape,
+            len(table.values),
+            2 * VALUE_RANGE / VALUE_PIECES,
+        )
+        x = table.values.new_empty(2 * codes + VALUE_PIECES * lines, rows)
+        presence, count, *pieces = x.split([codes, codes, *[lines] * VALUE_PIECES])
+        torch.mul(table.presence, table.there, out=presence)
+        torch.mul(table.count, table.there, out=count)
+        values = (table.there / width).index_select(0, table.code).mul_(table.values)
+        for start, piece in enumerate(pieces, start=-VALUE_PIECES // 2):
+            _piece(values, start, piece)
+        value = self.value.flatten(1, 2)
+        if lines < len(table.line):
+            line = (
+                table.line + lines * torch.arange(VALUE_PIECES, device=x.device)[:, None]
+            ).flatten()
+            value = value.new_zeros(VALUE_PIECES * lines, value.shape[2]).index_add(
+                0, line, value.flatten(0, 1)
+            )
+        return (x.T @ self._weights(value).to(x.dtype)).to(value.dtype)
 
     def forward(self, tokens: Tokens) -> Tensor:
-        x, code = self.measured(tokens), tokens.code
-        # One product a code, since gathering a weight matrix for each token would not fit.
-        numeric = (code < self.space.numeric).nonzero().squeeze(1)
-        if not len(numeric):
-            return x
+        if (
+            tokens.code.is_cuda
+            and (2 * self.presence.numel() + self.value.numel())
+            <= MOST_ONE_HOT * self.presence.shape[1]
+        ):
+            return self.one_hot(tokens)
+        x, (index, values) = self.measured(tokens), self._of_values(tokens)
+        return x.index_add(0, index, values.to(x.dtype))
+
+    def _of_values(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+        """Which tokens have values, and their vectors. A weight matrix for each token would not fit."""
+        code = tokens.code
+        if not len(numeric := (code < self.space.numeric).nonzero().squeeze(1)):
+            return numeric, self.presence[:0]
         ordered, order = code[numeric].sort(stable=True)
         index = numeric[order]
         present, counts = ordered.unique_consecutive(return_counts=True)
-        pieces = value_pieces(tokens.values.index_select(0, index).to(x.dtype), dim=1).flatten(1)
+        pieces = value_pieces(
+            tokens.values.index_select(0, index).to(self.value.dtype), dim=1
+        ).flatten(1)
         weights = self.value.index_select(1, present).transpose(0, 1).flatten(1, 2).unbind()
         parts = [p @ w for p, w in zip(pieces.split(counts.tolist()), weights, strict=True)]
-        return x.index_add(0, index, torch.cat(parts).to(x.dtype))
+        return index, torch.cat(parts)
 
     def summed(self, tokens: Tokens) -> Tensor:
         """The sum of each row's vectors, where tokens have no time and a row has each code once."""
-        rows, size, (codes, numeric, _), presence = (
-            tokens.rows,
-            len(tokens.code),
-            self.space,
-            self.presence,
-        )
-        if rows * codes > DENSE_CODES * size or rows * numeric > DENSE_NUMERIC_CODES * size:
-            return presence.new_zeros(rows, presence.shape[1]).index_add(
-                0, tokens.row, self(tokens)
+        (codes, numeric, _), presence = self.space, self.presence
+        if not is_dense(tokens, self.space):
+            amounts = (presence, tokens.presence), (self.count, tokens.count)
+            x, counted = (
+                functional.embedding_bag(
+                    tokens.code,
+                    weight,
+                    tokens.starts,
+                    mode="sum",
+                    per_sample_weights=own.to(weight.dtype),
+                )
+                for weight, own in amounts
             )
+            index, values = self._of_values(tokens)
+            return (x + counted).index_add(0, tokens.row[index], values.to(presence.dtype))
         # The networks of an ensemble read the same tokens, so they share these tables.
         if (key := (self.space, presence.dtype)) not in tokens.tables:
-            tokens.tables[key] = _tables(tokens, *key)
+            values = value_pieces(
+                values_by_code(tokens, numeric).to(presence.dtype), dim=1
+            ).flatten(1)
+            tokens.tables[key] = (
+                *(
+                    by_code(tokens, codes, own.to(presence.dtype))
+                    for own in (tokens.presence, tokens.count)
+                ),
+                values,
+            )
         present, counts, pieces = tokens.tables[key]
         return (
             (present @ presence).addmm(counts, self.count).addmm(pieces, self.value.flatten(0, 2))
@@ -80,31 +178,32 @@ class TokenEmbedding(nn.Module):
 
     def group_lasso(self) -> Tensor:
         """The sum of weight norms, which prunes the codes and summaries that do not pay their way."""
-        by_summary = torch.linalg.vector_norm(self.value, dim=3).norm(dim=0)
-        groups = (
-            self.presence.norm(dim=1),
-            self.count.norm(dim=1),
-            by_summary,
-            by_summary.norm(dim=1),
+        return _GroupNorms.apply(self.presence, self.count, self.value)
+
+
+class _GroupNorms(torch.autograd.Function):
+    """Of each code's presence, count, values and each summary. Autograd would take four times as long."""
+
+    @staticmethod
+    def forward(context: Any, presence: Tensor, count: Tensor, value: Tensor) -> Tensor:
+        by_summary = torch.linalg.vector_norm(value, dim=3).norm(dim=0)
+        norms = torch.cat(
+            [presence.norm(dim=1), count.norm(dim=1), by_summary.norm(dim=1), by_summary.flatten()]
         )
-        return torch.stack([group.sum() for group in groups]).sum()
+        context.save_for_backward(presence, count, value, norms)
+        return norms.sum()
 
-
-def _tables(tokens: Tokens, space: TokenSpace, dtype: torch.dtype) -> tuple[Tensor, ...]:
-    """Rows x codes of presence and of counts, and rows x the pieces of all values."""
-    rows, size, (codes, numeric, summaries) = tokens.rows, len(tokens.code), space
-    cell, zeros = tokens.row * codes + tokens.code, partial(tokens.row.new_zeros, dtype=dtype)
-    present, counts = (
-        zeros(rows * codes).index_copy_(0, cell, amount.to(dtype)).view(rows, codes)
-        for amount in (tokens.presence, tokens.count)
-    )
-    # Each cell takes its token's values, or a row of zeros that is put after the last.
-    token = cell.new_full((rows * codes,), size).index_copy_(
-        0, cell, torch.arange(size, device=cell.device)
-    )
-    values = torch.cat([tokens.values.to(dtype), zeros(1, summaries)])
-    values = values.index_select(0, token.view(rows, codes)[:, :numeric].flatten())
-    return present, counts, value_pieces(values.view(rows, numeric * summaries), dim=1).flatten(1)
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        presence, count, value, norms = context.saved_tensors
+        _, numeric, summaries, _ = value.shape
+        sizes = [len(presence), len(count), numeric, numeric * summaries]
+        first, second, whole, each = (gradient / norms.clamp(min=1e-20))[:, None].split(sizes)
+        return (
+            presence * first,
+            count * second,
+            value * (whole + each.view(numeric, summaries))[..., None],
+        )
 
 
 def value_pieces(values: Tensor, dim: int) -> Tensor:

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from crossward.nn.batch import Tokens
 from crossward.nn.encoders.attention import Block, by_row, recomputes
 from crossward.nn.encoders.fusion import QueryPool
+from crossward.nn.encoders.packed import Packing, can_pack
 from crossward.nn.settings import NetworkSettings
 
 
@@ -58,8 +59,23 @@ class TransformerEncoder(nn.Module):
 
     def forward(self, x: Tensor, tokens: Tokens) -> Tensor:
         recompute = recomputes(x, len(self.blocks), self.recompute)
+        if can_pack(x, self.pool.heads):
+            x, packing = Packing.of(self.opening, x, tokens.row, tokens.lengths, len(self.blocks))
+            through = (
+                partial(checkpoint, packing.through, use_reentrant=False)
+                if recompute
+                else packing.through
+            )
+            for block in self.blocks:
+                x = through(block, x)
+            return packing.pooled(self.pool, self.norm(x))
         recomputed = partial(checkpoint, self._encode, use_reentrant=False)
         return by_row(recomputed if recompute else self._encode, self.opening, x, tokens.lengths)
+
+    def of_table(self, x: Tensor, real: Tensor) -> Tensor:
+        """`x` is rows x codes x width."""
+        x = torch.cat([self.opening.expand(len(x), 1, -1), x], 1)
+        return self._encode(x, functional.pad(real, (1, 0), value=True))
 
     def _encode(self, x: Tensor, real: Tensor) -> Tensor:
         for block in self.blocks:

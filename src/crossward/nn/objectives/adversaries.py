@@ -92,8 +92,12 @@ class AlternatingAdversary(nn.Module):
     def forward(self, outputs: Outputs) -> Tensor:
         if self.training:
             self.classifier.requires_grad_(True)
-            self.classifier(outputs._replace(h=outputs.h.detach())).backward()
-            average_gradients(list(self.classifier.parameters()))
+            weights = list(self.classifier.parameters())
+            own = torch.autograd.grad(
+                self.classifier(outputs._replace(h=outputs.h.detach())), weights
+            )
+            for weight, gradient in zip(weights, average_gradients(weights, own), strict=True):
+                weight.grad = gradient
             self.optimiser.step()
             self.optimiser.zero_grad()
             self.classifier.requires_grad_(False)

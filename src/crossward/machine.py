@@ -1,0 +1,74 @@
+"""The cores and the memory that this process really has, and how many threads a fit takes."""
+
+import atexit
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+# A container's limit and its use, in the two versions of Linux's control groups.
+CGROUPS = (
+    ("memory.max", "memory.stat", "anon"),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
+)
+
+
+class Threads(NamedTuple):
+    """`exact` is for work whose last digits depend on it. Work that does not may use up to `most`."""
+
+    exact: int | None = None
+    most: int | None = None
+
+
+_THREADS = ContextVar("threads", default=Threads())  # noqa: B039  # it cannot change
+
+
+@cache
+def cores() -> int:
+    """Within this process's affinity and its container's quota."""
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+def free_memory() -> int:
+    """In bytes."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    for limit, stat, key in CGROUPS:
+        with suppress(OSError, ValueError, KeyError):  # there is none, or it has no limit
+            most, used = (Path("/sys/fs/cgroup", name).read_text() for name in (limit, stat))
+            free = min(free, int(most) - int(dict(map(str.split, used.splitlines()))[key]))
+    return free
+
+
+@contextmanager
+def using_threads(threads: Threads) -> Iterator[None]:
+    import scipy.linalg  # noqa: F401  # the limit reaches only libraries that are loaded
+    from threadpoolctl import threadpool_limits
+
+    token = _THREADS.set(threads)
+    try:
+        with threadpool_limits(threads.exact, "blas"):
+            yield
+    finally:
+        _THREADS.reset(token)
+
+
+def threads_for(useful: int) -> int:
+    """For work that gives the same result on any number. A thread too many costs more than it brings."""
+    return 1 if useful <= 1 else min(useful, _THREADS.get().most or cores())
+
+
+def exact_threads() -> int | None:
+    return _THREADS.get().exact
+
+
+def collect_less_garbage() -> None:
+    """For a process of our own. PyTorch and the like make millions of objects, which are slow to search."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
