@@ -131,7 +131,7 @@ def stock(
 
 
 def medians(runs: int, *works: Callable[[int], object]) -> list[float]:
-    """The first round warms up, and is not counted."""
+    """The first round warms up and compiles, and is not counted."""
     seconds: list[list[float]] = [[] for _ in works]
     for number in range(runs + 1):
         for work, own in zip(works, seconds, strict=True):

@@ -54,7 +54,7 @@ class Stays(Source):
 
 def loss_and_gradients(objective, encoder, device, rows):
     torch.manual_seed(0)
-    row, code = (torch.rand(ROWS, CODES) < 0.7).nonzero().T
+    row, code = (torch.rand(ROWS, CODES) < 0.7).nonzero().T.contiguous()
     tokens = Tokens(
         ROWS, row, code, torch.randn(len(row), 2), *torch.rand(2, len(row)), torch.ones(len(row))
     )

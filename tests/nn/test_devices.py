@@ -9,7 +9,7 @@ from crossward import InputError, load_study
 from crossward.api.prepare import prepare
 from crossward.fitting.predictors import Calibrated
 from crossward.metrics.scores import score
-from helpers import cohort, fit_method, on_frames, rewrite, risks_of
+from helpers import SURVIVAL, cohort, fit_method, followed, on_frames, on_table, rewrite, risks_of
 
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=CUDA)]
@@ -138,3 +138,16 @@ def test_a_device_that_is_absent_gets_a_clear_message(simulated):
         crossward.train(simulated, method="supervised", device=absent)
     with pytest.raises(InputError, match="'cuda' or 'mps'"):
         crossward.train(simulated, device="gpu")
+
+
+@CUDA
+@pytest.mark.parametrize(
+    "task",
+    [SURVIVAL, {"kind": "continuous", "label": "true"}, {"kind": "classes", "label": "event"}],
+)
+@pytest.mark.parametrize("method", ["practice_invariant", "irm", "coral"])
+def test_every_outcome_trains_and_is_explained_on_a_gpu(task, method):
+    study = on_table(followed(), task, network={"size": "medium"}, objective={"fade": False})
+    model = crossward.train(study, method=method)
+    assert model.predictor.predictor.network.device.type == "cuda"
+    assert model.explain()["variable"][0] == "x"

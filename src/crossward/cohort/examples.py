@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -164,6 +165,21 @@ class Examples:
             recordings=renumbered(self.recordings, keep),
             timeline=self.timeline[keep],
         )
+
+    def subset(self, condition: Condition, rows: pl.DataFrame | None = None) -> "Examples":
+        """As `filter`, perhaps `with_rows`. While these examples last, it shares their features."""
+        found = (self if rows is None else self.with_rows(rows)).filter(
+            keep := self.rows.with_columns(keep=condition)["keep"].fill_null(False).to_numpy()
+        )
+        if type(self) is Examples and not self.timeline.repeats:
+            found.remembered("origin", lambda: (weakref.ref(self), keep))
+        return found
+
+    @property
+    def origin(self) -> tuple["Examples", np.ndarray] | None:
+        """What it is a `subset` of, and which of those rows it has."""
+        whole, keep = self.__dict__.get("_memory", {}).get("origin", (lambda: None, None))
+        return None if (found := whole()) is None else (found, keep)
 
     def slice(self, start: int, length: int) -> "Examples":
         timeline, stop = self.timeline, start + length

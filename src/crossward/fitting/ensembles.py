@@ -117,7 +117,7 @@ def fit_member(
         if outcome.has_interval:
             logits = fitted(training).predict(validation).logits
             calibrator = outcome.with_interval(calibrator, logits, validation.targets)
-        whole = own.filter(LABELLED & (pl.col("part") != "test")).thinned(
+        whole = examples.subset(LABELLED & (pl.col("part") != "test")).thinned(
             settings.max_training_rows
         )
         return Fit(fitted(whole).recalibrated(calibrator), features, notes)
@@ -166,10 +166,11 @@ def member_parts(
     own = examples.with_rows(rotated(examples.rows, number))
 
     def part(name: str, most: int) -> Examples:
-        rows = LABELLED & (pl.col("part") == name)
-        return examples.remembered(
-            (name, number, most), lambda: own.filter(rows).thinned(most, number)
-        )
+        def compute() -> Examples:
+            keep = own.rows.select(LABELLED & (pl.col("part") == name)).to_series()
+            return examples.subset(keep, own.rows).thinned(most, number)
+
+        return examples.remembered((name, number, most), compute)
 
     most = settings.max_training_rows
     return own, part("training", most), part("validation", most // 2)

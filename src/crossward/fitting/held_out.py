@@ -1,5 +1,6 @@
 """One fold: what its fits may see, then a fit's risks for the rest, its probe and its map."""
 
+import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,6 @@ from crossward.cohort.examples import LABELLED, RECORD, Examples
 from crossward.cohort.folds import Fold
 from crossward.cohort.groups import merge_environments
 from crossward.fitting.ensembles import Fit
-from crossward.methods.registry import RECOMMENDED
 from crossward.metrics.embeddings import density, principal_plane, probe
 from crossward.outcomes.base import Outcome
 
@@ -50,28 +50,39 @@ class FoldView:
         kept_back = self.fold.seen & (pl.col("part") != "training")
         return self.examples.filter(LABELLED & (kept_back | self.fold.external))
 
+    @cached_property
+    def tested(self) -> Examples:
+        assert self.fold
+        return self.untrained.subset(self.fold.tested)
 
-def score_fold(fit: Fit, view: FoldView, batch_size: int) -> HeldOut:
+
+def score_fold(fit: Fit, view: FoldView, batch_size: int, *, is_probed: bool) -> HeldOut:
     assert view.fold
-    fold, unseen, predictor, notes = view.fold, view.untrained, fit.predictor, dict(fit.notes)
+    fold, predictor, notes = view.fold, fit.predictor.counted, dict(fit.notes)
+    # Only an embedding needs the validation rows.
+    unseen = view.untrained if is_probed else view.tested
     logits, h = predictor.predict(unseen)
     outcome = fit.features.outcome
     rows = unseen.rows.with_columns(tested=fold.tested, external=fold.external)
-    if h is not None and predictor.method != RECOMMENDED:  # whose networks are probed on their own
+    if h is not None and is_probed:
         merged = merge_environments(
             view.visible.rows.filter(LABELLED, part="training"), outcome, batch_size
         )
         environment = rows["environment"].replace_strict(merged, default=-1).to_numpy()
         known = (environment >= 0) & ~rows["external"].to_numpy()
-        notes["probe"] = probe(h[known], environment[known], rows["subject"].to_numpy()[known])
-        notes["map"] = _map(h, rows, outcome)
+        given = h[known], environment[known], rows["subject"].to_numpy()[known]
+        # Where the penalties faded, two methods have the same network.
+        key = "probed", hashlib.sha256(h).digest()
+        notes |= unseen.remembered(
+            key, lambda: {"probe": probe(*given), "map": _map(h, rows, outcome)}
+        )
     tested = rows["tested"].to_numpy()
     vocabulary = fit.features.vocabulary
     names = [*([RECORD] if vocabulary.codes else []), *vocabulary.modalities]
     risks = defaultdict(
         list, {n: own.tolist() for n, own in outcome.columns(logits[tested]).items()}
     )
-    for part in unseen.filter(fold.tested).parts() if len(names) > 1 else ():
+    for part in view.tested.parts() if len(names) > 1 else ():
         for name in names:
             for column, own in outcome.columns(
                 predictor.predict(part.without(name)).logits

@@ -137,7 +137,11 @@ class Experiment:
             fit = self.fit(step, progress)
             if step.trial:
                 return run_trial(fit, self.examples, step.trial)
-            return score_fold(fit, view, self.settings.training.batch_size) if view.fold else None
+            # A blend's networks are probed on their own.
+            is_probed = step.method != RECOMMENDED and self._methods(step.method)[0].neural
+            return view.fold and score_fold(
+                fit, view, self.settings.training.batch_size, is_probed=is_probed
+            )
 
         if self.cache and step.method not in self.estimators:
             return once(self.cache, self.key(step), work)

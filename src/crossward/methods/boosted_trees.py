@@ -4,7 +4,7 @@ import itertools
 import json
 import operator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,10 +36,20 @@ ROWS_PER_CEILING = 10_000
 @dataclass(frozen=True)
 class Trees(Predictor):
     features: Features
-    booster: "Booster"
+    text: str
+
+    @cached_property
+    def booster(self) -> "Booster":
+        return _opened(self.text)
 
     def predict(self, examples: Examples) -> Prediction:
-        return Prediction(_scores(self.booster, _shared_design(examples, self.features)))
+        """A blend, or an adapted model, asks again for the scores of the same trees."""
+        key = self.features.key, self.text
+        return Prediction(
+            examples.remembered(
+                key, lambda: _scores(self.booster, _shared_design(examples, self.features))
+            ).copy()
+        )
 
     def attribute(self, examples: Examples, direction: np.ndarray) -> pl.DataFrame:
         """TreeSHAP."""
@@ -48,7 +58,7 @@ class Trees(Predictor):
         return by_code(parts[:, :-1] * float(direction), blocks, self.features)
 
     def save(self, folder: Path) -> None:
-        (folder / "trees.txt").write_bytes(self.booster.model_to_string().encode())
+        (folder / "trees.txt").write_bytes(self.text.encode())
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,12 @@ class ScoreTrees(Predictor):
     def save(self, folder: Path) -> None:
         stages = [(number, booster.model_to_string()) for number, booster in self.stages]
         (folder / "trees.json").write_text(json.dumps([stages, self.level]), encoding="utf-8")
+
+
+def _opened(text: str) -> "Booster":
+    from lightgbm import Booster
+
+    return Booster(model_str=text)
 
 
 def _basis(outcome: Outcome, number: int) -> np.ndarray:
@@ -170,18 +186,15 @@ class _Boosting:
     def risk(self, stages: list[tuple[int, int, int]]) -> Trees:
         from lightgbm import Dataset
 
-        booster: Any = None
+        training = Dataset(self.design, self.target, weight=self.weight)
+        keys = {"objective": "cross_entropy" if self.job.also else "binary"}
+        booster, trees = self._booster(keys, training, Dataset(self.validation, self.unseen)), 0
         for _, leaf, patience in stages:
             if self.done < self.most:
-                training = Dataset(self.design, self.target, weight=self.weight)
-                validation = Dataset(self.validation, self.unseen)
-                keys = {
-                    "objective": "cross_entropy" if self.job.also else "binary",
-                    "min_data_in_leaf": leaf,
-                }
-                booster = self._train(keys, training, validation, patience, init_model=booster)
-                self.done = booster.best_iteration
-        return Trees(self.job.features, booster)
+                while booster.current_iteration() > trees:
+                    booster.rollback_one_iter()
+                trees = self._grow(booster.reset_parameter({"min_data_in_leaf": leaf}), patience)
+        return Trees(self.job.features, booster.model_to_string(trees))
 
     def scores(self, outcome: Vector, stages: list[tuple[int, int, int]]) -> ScoreTrees:
         from lightgbm import Dataset
@@ -214,40 +227,42 @@ class _Boosting:
             if self.done >= self.most:
                 continue
             basis = _basis(outcome, number).astype(np.float32)
-            keys = {"objective": objective, "num_class": len(basis), "min_data_in_leaf": leaf}
-            keys |= {"metric": "none", "feature_pre_filter": False}
-            booster = self._train(keys, training, validation, patience, feval=loss)
-            if not kept or min(self.losses[self.done :]) < self.losses[self.done - 1]:
-                kept.append((number, booster))
-                self.done += booster.best_iteration
+            keys = {
+                "objective": "none",
+                "metric": "none",
+                "num_class": len(basis),
+                "min_data_in_leaf": leaf,
+            }
+            booster = self._booster(keys, training, validation)
+            if trees := self._grow(booster, patience, objective, loss):
+                kept.append((number, booster := _opened(booster.model_to_string(trees))))
                 logits += _logits(booster, self.design, basis)
                 checked += _logits(booster, self.validation, basis)
             level = level + outcome.level(logits[:real] + level, target[:real])
         return ScoreTrees(self.job.features, kept, level.tolist())
 
-    def _train(
-        self, keys: dict[str, Any], training: Any, validation: Any, patience: int, **options: Any
-    ) -> "Booster":
-        """Adds trees for as long as the validation loss falls."""
-        import lightgbm
+    def _booster(self, keys: dict[str, Any], training: Any, validation: Any) -> "Booster":
+        from lightgbm import Booster
 
-        job, record = self.job, dict[str, dict[str, list[float]]]()
-        total = job.settings.trees.max_trees * max(1, len(job.features.outcome.bases))
-        booster = lightgbm.train(
-            _parameters(job.settings.trees, job.seed, self.design) | keys,
-            training,
-            self.most - self.done,
-            valid_sets=[validation],
-            valid_names=["validation"],
-            callbacks=[
-                lightgbm.early_stopping(patience, verbose=False),
-                lightgbm.record_evaluation(record),
-                lambda state: job.progress(max(self.done, state.iteration) / total),
-            ],
-            **options,
+        booster = Booster(
+            _parameters(self.job.settings.trees, self.job.seed, self.design) | keys, training
         )
-        (self.losses[self.done :],) = record["validation"].values()
-        return booster
+        return booster.add_valid(validation.set_reference(training), "validation")
+
+    def _grow(
+        self, booster: "Booster", patience: int, objective: Any = None, loss: Any = None
+    ) -> int:
+        """Adds trees for as long as the validation loss falls, and says how many to keep."""
+        job, kept = self.job, booster.current_iteration()
+        total = job.settings.trees.max_trees * max(1, len(job.features.outcome.bases))
+        del self.losses[self.done :]
+        while len(self.losses) < min(self.most, self.done + patience):
+            booster.update(fobj=objective)
+            self.losses.append(booster.eval_valid(loss)[0][2])
+            if not self.done or self.losses[-1] < self.losses[self.done - 1]:
+                self.done, kept = len(self.losses), booster.current_iteration()
+            job.progress(self.done / total)
+        return kept
 
 
 def boosted_on(
@@ -270,7 +285,6 @@ def boosted_on(
         "objective": objective,
         "num_class": len(basis),
         "metric": "none",
-        "feature_pre_filter": False,
     }
     keys["min_data_in_leaf"] = min(settings.rows_a_leaf, max(MIN_CELL_COUNT, rows // 10))
     booster = lightgbm.train(
@@ -291,6 +305,7 @@ def _parameters(settings: TreeSettings, seed: int, design: sparse.csr_matrix) ->
         "bagging_freq": 1,
         "extra_trees": settings.random_splits,
         "max_bin": 63,
+        "feature_pre_filter": False,  # so that a later stage can have smaller leaves
         "zero_as_missing": True,
         "num_threads": threads_for(design.nnz // CELLS_A_THREAD),
         "seed": seed,
@@ -301,12 +316,10 @@ def _parameters(settings: TreeSettings, seed: int, design: sparse.csr_matrix) ->
 
 
 def load(folder: Path, features: Features, device: str) -> Predictor:
-    from lightgbm import Booster
-
     if (folder / "trees.txt").exists():
-        return Trees(features, Booster(model_str=(folder / "trees.txt").read_text("utf-8")))
+        return Trees(features, (folder / "trees.txt").read_text("utf-8"))
     stages, level = json.loads((folder / "trees.json").read_bytes())
-    return ScoreTrees(features, [(n, Booster(model_str=text)) for n, text in stages], level)
+    return ScoreTrees(features, [(n, _opened(text)) for n, text in stages], level)
 
 
 METHOD = Method(

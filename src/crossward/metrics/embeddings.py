@@ -35,7 +35,7 @@ def probe(h: np.ndarray, environment: np.ndarray, subject: np.ndarray) -> dict[s
         return None
     rows = rows[np.isin(environment[rows], names)]
     rows = rows[np.argsort(environment[rows], kind="stable")]
-    x, target = StandardScaler().fit_transform(h[rows].astype(np.float64)), environment[rows]
+    x, target = StandardScaler().fit_transform(h[rows].astype(np.float32)), environment[rows]
     fold = np.arange(len(rows)) % FOLDS
     classifiers = {
         "linear": LogisticRegression(max_iter=500),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from crossward.nn.settings import BANDS, TrainingSettings
 from crossward.nn.table import Table
 
 RIPPLES = 3
+B = TypeVar("B", Batch, Table)
 
 
 def row_code_pairs(tokens: Tokens) -> tuple[Tensor, Tensor]:
@@ -33,8 +35,10 @@ def jitter(tokens: Tokens, spread: float) -> Tokens:
     return replace(tokens, values=tokens.values + values[:, None], count=tokens.count + count)
 
 
-def regularised(batch: Batch, settings: TrainingSettings) -> Batch:
+def regularised(batch: B, settings: TrainingSettings) -> B:
     """A recording's summaries are dropped and jittered as the record's codes are."""
+    if isinstance(batch, Table):
+        return _regularised_table(batch, settings)
 
     def of_summaries(pieces: Pieces) -> Pieces:
         if (x := pieces.summary) is None:
@@ -52,8 +56,8 @@ def regularised(batch: Batch, settings: TrainingSettings) -> Batch:
     )
 
 
-def regularised_table(table: Table, settings: TrainingSettings) -> Table:
-    """As `regularised`. Here a code has one token, so either chance drops it."""
+def _regularised_table(table: Table, settings: TrainingSettings) -> Table:
+    """Here a code has one token, so either chance drops it."""
     kept = table.drawn(normal=False) < (1 - settings.drop_tokens) * (1 - settings.drop_codes)
     table = replace(
         table, there=table.there * kept, count=table.count.add(table.drawn(), alpha=settings.jitter)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from crossward.nn.augmentation import regularised
 from crossward.nn.batch import Source
 from crossward.nn.network import Network
+from crossward.nn.problems import laid_out
 from crossward.nn.settings import TrainingSettings
 from crossward.nn.trainer import Trainer
 
@@ -24,7 +25,8 @@ class _NearItsWeights:
         self, network: Network, source: Source, target: Tensor, line: Callable[[Tensor], Tensor]
     ) -> None:
         self.model: nn.Module = network
-        self.network, self.source, self.target, self.line = network, source, target, line
+        self.network, self.target, self.line = network, target, line
+        self.source = source if network.is_large else laid_out(source, network, "auto")
         self.rows, self.settings = source.rows, TrainingSettings()
         self.anchors = [
             (w, w.detach().clone(), 1 / (FREEDOM**2 * float(w.detach().square().mean()) + 1e-4))

@@ -11,7 +11,6 @@ from crossward.nn.augmentation import (
     as_another_device,
     drop_modalities,
     regularised,
-    regularised_table,
 )
 from crossward.nn.batch import Batch, Resident, Source
 from crossward.nn.devices import creating_on, graphed, own_random_state, trains_in_bfloat16
@@ -42,6 +41,22 @@ def resident(source: Source, network: Network) -> Source:
     size = len(source.tokens.row) * (32 + 4 * network.embedding.space.summaries)
     fits = 4 * size < torch.cuda.get_device_properties(network.device).total_memory
     return Resident(source.tokens, network.device) if fits else source
+
+
+def laid_out(source: Source, network: Network, precision: str) -> Source:
+    """As a table where that is faster. A transformer on a CPU would only pay for its empty cells."""
+    space, device, tokens = network.embedding.space, network.device, source.tokens
+    suits = not network.is_large or (
+        device.type == "cuda"
+        and network.one_token_a_code
+        and space.codes <= min(MOST_CODES, 3 * len(tokens.row) / source.rows)
+    )
+    if not (suits and Tables.fit(tokens, space)):
+        return resident(source, network)
+    tables = Tables(tokens, space, device, timed=network.is_large)
+    if not network.is_large and trains_in_bfloat16(precision, device, tables.cells.shape[1]):
+        tables.cells = tables.cells.bfloat16()
+    return tables
 
 
 class OutcomeProblem:
@@ -90,7 +105,9 @@ class OutcomeProblem:
 
         self.model.to(device)
         self._offsets = self.offsets.to(device)
-        source, unseen = (self._laid_out(own.source) for own in (training, validation))
+        source, unseen = (
+            laid_out(own.source, network, settings.precision) for own in (training, validation)
+        )
         self.training = Labelled(
             source, *(None if own is None else own.to(device) for own in training[1:])
         )  # type: ignore[arg-type]
@@ -103,26 +120,6 @@ class OutcomeProblem:
         ):
             replay = graphed(self._encoded, network)
             self._forward = lambda rows: replay(rows.to(device))
-
-    def _laid_out(self, source: Source) -> Source:
-        """As a table where that is faster. A transformer on a CPU would only pay for its empty cells."""
-        network, space = self.network, self.network.embedding.space
-        if network.is_large:
-            is_small = (
-                network.device.type == "cuda"
-                and network.one_token_a_code
-                and space.codes <= MOST_CODES
-            )
-            if not (is_small and space.codes * source.rows <= 3 * len(source.tokens.row)):
-                return resident(source, network)
-        elif not Tables.fit(source.tokens, space):
-            return resident(source, network)
-        tables = Tables(source.tokens, space, network.device, timed=network.is_large)
-        if not network.is_large and trains_in_bfloat16(
-            self.settings.precision, network.device, tables.cells.shape[1]
-        ):
-            tables.cells = tables.cells.bfloat16()
-        return tables
 
     @property
     def precision(self) -> str:
@@ -191,7 +188,7 @@ class OutcomeProblem:
 
     def _disturbed(self, batch: Batch | Table) -> Batch | Table:
         if isinstance(batch, Table):
-            table = regularised_table(batch, self.settings)
+            table = regularised(batch, self.settings)
             return self.noise.on_table(table) if self.noise else table
         strength, batch = self.objective.device_randomisation, batch.to(self.network.device)
         batch = regularised(drop_modalities(batch, self.settings.drop_modalities), self.settings)

@@ -30,15 +30,13 @@ class Bernoulli:
     def loss(self, logits: Array, label: Array) -> Array:
         if isinstance(logits, np.ndarray):
             return log_loss(label, logits)
-        from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+        from torch.nn.functional import binary_cross_entropy_with_logits
 
-        if logits.dim() > label.dim():  # several sets of logits, which the fused kernel cannot take
-            return softplus((1 - 2 * label) * logits)
         return binary_cross_entropy_with_logits(logits, label, reduction="none")
 
     def curvature(self, logits: Array, weight: Any) -> Array:
         risk = self.mean(logits)
-        return weight * risk * (1 - risk)
+        return weight * (risk * (1 - risk))
 
 
 class Poisson:

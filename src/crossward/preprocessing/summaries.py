@@ -1,6 +1,6 @@
 """Each code's values in a few numbers: their level, spread and trend, and their count."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +49,8 @@ class Values:
 
     def plain(self) -> dict[str, np.ndarray]:
         x, ranges = self.x, self.ranges
+        if (self.size == 1).all():
+            return dict.fromkeys(SUMMARIES[:5], x[self.first])
         return {
             "last": x[self.stop - 1],
             "first": x[self.first],
@@ -80,6 +82,11 @@ def summarise(encoded: Coded, key: np.ndarray, timeline: Timeline, span: float) 
     values = Values(encoded, key, timeline)
     windows, events, group = values.windows, values.events, values.windows.group
     x, n, found = values.x, values.size, values.plain()
+    if (n == 1).all():  # as in a table
+        return values.summaries(
+            [found["last"].round(5).astype(np.float32)] * (len(SUMMARIES) - 2)
+            + [np.zeros(len(n), np.float32)] * 2
+        )
     # Times count in spans from each group's first event, which keeps their squares small.
     time = timeline.times(events.row, events.hours)
     origin = time[changes(group)][group]
@@ -121,11 +128,22 @@ def _recent(values: Values, t: np.ndarray, now: np.ndarray) -> np.ndarray:
 def code_summaries(examples: Examples, vocabulary: Vocabulary) -> Summaries:
     """By row and code. Every method of a fold uses the same ones."""
 
-    def compute() -> Summaries:
-        encoded = vocabulary.encode(examples)
-        return summarise(encoded, encoded.code, examples.timeline, vocabulary.span)
+    def compute(own: Examples) -> Summaries:
+        encoded = vocabulary.encode(own)
+        return summarise(encoded, encoded.code, own.timeline, vocabulary.span)
 
-    return examples.remembered(("summaries", vocabulary.digest), compute)
+    return summarised_once(examples, ("summaries", vocabulary.digest), compute)
+
+
+def summarised_once(
+    examples: Examples, key: Hashable, compute: Callable[[Examples], Summaries]
+) -> Summaries:
+    """The members of an ensemble split the same rows in different ways."""
+    if not (origin := examples.origin):
+        return examples.remembered(key, lambda: compute(examples))
+    found, keep = summarised_once(origin[0], key, compute), origin[1]
+    found = found.take(np.flatnonzero(keep[found.row]))
+    return found._replace(row=(keep.cumsum() - 1)[found.row])
 
 
 def value_columns(vocabulary: Vocabulary) -> list[tuple[int, str]]:

@@ -9,7 +9,7 @@ from scipy import sparse
 from crossward.cohort.examples import Examples
 from crossward.data.schema import STATIC_PREFIX
 from crossward.preprocessing.features import Features
-from crossward.preprocessing.summaries import Summaries, Values
+from crossward.preprocessing.summaries import Summaries, Values, summarised_once
 from crossward.preprocessing.tables import recording_block, stacked, width_of
 from crossward.preprocessing.vocabulary import Vocabulary, positions_by
 from crossward.settings import MIN_CELL_COUNT
@@ -33,12 +33,12 @@ class Term(NamedTuple):
 def readings(examples: Examples, vocabulary: Vocabulary) -> Summaries:
     """The SUMMARIES of each row's codes, in their own units."""
 
-    def compute() -> Summaries:
-        known = vocabulary.numbered(examples)
-        values = Values(known, known.code, examples.timeline)
+    def compute(own: Examples) -> Summaries:
+        known = vocabulary.numbered(own)
+        values = Values(known, known.code, own.timeline)
         return values.summaries(map(values.plain().__getitem__, SUMMARIES))
 
-    return examples.remembered(("readings", vocabulary.digest), compute)
+    return summarised_once(examples, ("readings", vocabulary.digest), compute)
 
 
 def readings_by_code(examples: Examples, vocabulary: Vocabulary) -> Iterator[tuple[str, Summaries]]:

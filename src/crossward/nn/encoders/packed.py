@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.attention import varlen
 
 from crossward.nn.encoders.attention import Block
 from crossward.nn.encoders.fusion import QUERIES, QueryPool
@@ -58,6 +57,8 @@ class Packing(NamedTuple):
     def _attend(
         self, query: Tensor, edges: Tensor, longest: int, key: Tensor, value: Tensor
     ) -> Any:
+        from torch.nn.attention import varlen  # which takes most of a second
+
         return varlen.varlen_attn(query, key, value, edges, self.edges, longest, self.longest)
 
 

@@ -24,7 +24,9 @@ def explained_share(h: Tensor, member: Tensor, ridge: float) -> Tensor:
     moments = total((both.T * share) @ both)
     covariance = moments[:width, :width] + ridge * torch.eye(width, dtype=h.dtype, device=h.device)
     cross = moments[:width, width:]
-    return (cross * torch.linalg.solve(covariance, cross)).sum() / moments[width:, width:].trace()
+    return (cross * torch.linalg.solve_ex(covariance, cross)[0]).sum() / moments[
+        width:, width:
+    ].trace()
 
 
 class BestResponse(nn.Module):

@@ -62,36 +62,55 @@ class OptimalWeights(nn.Module):
         with torch.no_grad():
             w, hessian = _solve(x, regression, share, ridge)
         # At the optimum, one more Newton step has the implicit function's gradient.
-        w = w - torch.linalg.solve(hessian, _gradient(w, x, regression, share, ridge))
+        w = (
+            w
+            - torch.linalg.solve_ex(
+                hessian, _gradient(w, _logits(w, x, regression, share), x, regression, share, ridge)
+            )[0]
+        )
         return w[:, : h.shape[1]]
 
 
-def _gradient(w: Tensor, x: Tensor, regression: Regression, share: Tensor, ridge: Tensor) -> Tensor:
-    family, label, _, offset = regression
-    return total((share * (family.mean(w @ x.T + offset) - label)) @ x) + ridge * w
+def _logits(w: Tensor, x: Tensor, regression: Regression, share: Tensor) -> Tensor:
+    """Each row's, by the weights of its own environment."""
+    return (share.sign().T @ w * x).sum(1) + regression.offset
+
+
+def _gradient(
+    w: Tensor, logits: Tensor, x: Tensor, regression: Regression, share: Tensor, ridge: Tensor
+) -> Tensor:
+    return total((share * (regression.family.mean(logits) - regression.label)) @ x).addcmul(
+        ridge, w
+    )
 
 
 def _solve(
     x: Tensor, regression: Regression, share: Tensor, ridge: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Newton's method for all environments at once: the optimum, and the Hessian there."""
-    (family, label, _, offset), tolerance = regression, torch.finfo(x.dtype).eps ** 0.4
-    environments = torch.arange(len(share), device=x.device)
-    lengths = 0.5 ** torch.arange(HALVINGS, dtype=x.dtype, device=x.device)
-    w = x.new_zeros(len(share), x.shape[1])
+    (family, label, _, _), tolerance, floor = (
+        regression,
+        torch.finfo(x.dtype).eps ** 0.35,
+        torch.diag(ridge + 1e-9),
+    )
+
+    def at(w: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits = _logits(w, x, regression, share)
+        return w, logits, total(share @ family.loss(logits, label)).addmv(w * w, ridge, alpha=0.5)
+
+    w, logits, loss = at(x.new_zeros(len(share), x.shape[1]))
     for _ in range(MOST_NEWTON_STEPS):
-        curvature = family.curvature(w @ x.T + offset, share)
-        hessian = total((x.T * curvature.unsqueeze(1)) @ x) + torch.diag(ridge + 1e-9)
-        step = torch.linalg.solve(hessian, _gradient(w, x, regression, share, ridge))
-        if not step.abs().max() > tolerance:
+        hessian = total((x.T * family.curvature(logits, share).unsqueeze(1)) @ x) + floor
+        step = torch.linalg.solve_ex(hessian, _gradient(w, logits, x, regression, share, ridge))[0]
+        if not (longest := float(step.abs().max())) > tolerance:
             break
-        if step.abs().max() > 0.1:
-            # Far from the optimum a full step can overshoot, so take the best of some shorter ones.
-            trials = w - lengths[:, None, None] * step
-            losses = total((share * family.loss(trials @ x.T + offset, label)).sum(2))
-            w = trials[(losses + trials.square() @ ridge / 2).argmin(0), environments]
-        else:
-            w = w - step
+        # Far from the optimum a full step can overshoot.
+        for _ in range(HALVINGS):
+            tried = at(w - step)
+            if longest < 0.1 or not (worse := ~(tried[2] <= loss + 1e-6)).any():
+                break
+            step = step / (1 + worse.unsqueeze(1))
+        w, logits, loss = tried
     return w, hessian
 
 
