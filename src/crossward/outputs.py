@@ -7,7 +7,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,11 @@ def scratch_in(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         yield Path(scratch)
+
+
+def scratch_beside(out: str | Path | None) -> AbstractContextManager[Path | None]:
+    """For events that are too many to hold. With no output named, they go nowhere."""
+    return nullcontext() if out is None else scratch_in(Path(out).resolve().parent)
 
 
 @contextmanager

@@ -10,7 +10,9 @@ from crossward.cohort import shards
 from crossward.cohort.examples import Examples
 from crossward.data import store
 from crossward.data.parsing import files
+from crossward.data.store import Shards
 from crossward.methods import neural
+from crossward.preprocessing import matrices
 from crossward.preprocessing.tokens import map_tokens
 from helpers import predictions, variant
 
@@ -111,3 +113,39 @@ def test_features_come_from_a_bounded_sample(simulated, tmp_path, spills_early, 
     monkeypatch.setattr(shards, "SAMPLED_INPUTS", 5000)
     examples = prepare(crossward.load_study(simulated), store.SpillPolicy(tmp_path)).cohort.examples
     assert 4500 < examples.sample().inputs.height <= 5000
+
+
+@pytest.mark.parametrize("method", ["logistic", "additive", "boosted_trees"])
+def test_a_design_in_mapped_files_gives_the_same_fit(
+    method, simulated, tmp_path, spills_early, monkeypatch
+):
+    held = crossward.predict(crossward.train(simulated, method=method), simulated)
+    monkeypatch.setattr(matrices, "CELLS_AT_ONCE", 5000)
+    mapped = crossward.predict(
+        crossward.train(simulated, tmp_path / "model", method=method), simulated
+    )
+    assert_frame_equal(mapped.drop("model_id"), held.drop("model_id"), abs_tol=1e-5)
+
+
+@pytest.mark.parametrize("command", [crossward.recalibrate, crossward.adapt])
+def test_a_model_is_updated_from_shards_as_from_memory(
+    command, simulated, tmp_path, spills_early, monkeypatch
+):
+    model = crossward.train(simulated, method="supervised")
+    held = crossward.predict(command(model, simulated), simulated)
+    monkeypatch.setattr(Shards, "add", lambda *given, add=Shards.add: added.append(add(*given)))
+    added = []
+    streamed = crossward.predict(command(model, simulated, tmp_path / "new"), simulated)
+    assert len(added) > 6
+    assert_frame_equal(streamed.drop("model_id"), held.drop("model_id"), abs_tol=1e-5)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new"]
+
+
+def test_convert_writes_the_same_events_from_shards(simulated, tmp_path, request):
+    crossward.convert(simulated, tmp_path / "held")
+    request.getfixturevalue("spills_early")
+    crossward.convert(simulated, tmp_path / "streamed")
+    assert len(list((tmp_path / "streamed" / "data").iterdir())) > 2
+    for name in ("data", "labels"):
+        held, streamed = (pl.read_parquet(tmp_path / own / name) for own in ("held", "streamed"))
+        assert_frame_equal(streamed, held, check_row_order=False)

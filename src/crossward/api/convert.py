@@ -10,14 +10,17 @@ from crossward.arguments import type_checked
 from crossward.cohort.build import build_cohort, require_task
 from crossward.cohort.meds_export import FILES, MedsWriter
 from crossward.cohort.settings import Task, Timing
+from crossward.cohort.timing import event_window
+from crossward.data.event_window import EventWindow
 from crossward.data.parsing.files import read_table
 from crossward.data.read import read_sources
+from crossward.data.store import SpillPolicy
 from crossward.errors import InputError
 from crossward.evaluation.tables import PREDICTION_COLUMNS
 from crossward.outcomes.base import Outcome
 from crossward.outcomes.binary import BINARY
 from crossward.outcomes.survival import Survival
-from crossward.outputs import OutputFolder
+from crossward.outputs import OutputFolder, scratch_beside
 from crossward.study import Study
 
 log = logging.getLogger(__name__)
@@ -44,28 +47,32 @@ def convert(study: StudyLike, out: str | Path, *, predictions: str | Path | None
         raise InputError(
             f"{predictions} is not the predictions.parquet that `run` writes. Give that file."
         )
-    sources = read_sources(study.data)
-    cohort = build_cohort(sources, study) if study.task else None
-    if cohort and risks is not None and cohort.outcome != BINARY:
-        raise InputError(
-            "meds-evaluation judges only a binary outcome with complete follow-up. Leave out "
-            "--predictions, and judge them with `evaluate`."
-        )
-    if study.task and study.task.also:
-        log.warning("A MEDS label file holds one outcome, so the converted study has no task.also.")
-    with folder.locked(), folder.publish() as new:
-        writer = MedsWriter(study, sources, new)
-        writer.write_records(study.name)
-        keys = yaml.safe_dump(
-            _converted_study(study, writer, cohort.outcome if cohort else None),
-            sort_keys=False,
-            allow_unicode=True,
-        )
-        writer.file("study.yaml").write_text(keys, "utf-8")
-        if cohort:
-            writer.write_labels(cohort)
-        if cohort and risks is not None:
-            writer.write_predictions(risks, cohort)
+    outcomes = event_window(study.task, study.task.events).codes if study.task else ()
+    with scratch_beside(out) as scratch:
+        sources = read_sources(study.data, EventWindow(codes=outcomes), SpillPolicy(scratch))
+        cohort = build_cohort(sources, study, scratch) if study.task else None
+        if cohort and risks is not None and cohort.outcome != BINARY:
+            raise InputError(
+                "meds-evaluation judges only a binary outcome with complete follow-up. Leave out "
+                "--predictions, and judge them with `evaluate`."
+            )
+        if study.task and study.task.also:
+            log.warning(
+                "A MEDS label file holds one outcome, so the converted study has no task.also."
+            )
+        with folder.locked(), folder.publish() as new:
+            writer = MedsWriter(study, sources, new)
+            writer.write_records(study.name)
+            keys = yaml.safe_dump(
+                _converted_study(study, writer, cohort.outcome if cohort else None),
+                sort_keys=False,
+                allow_unicode=True,
+            )
+            writer.file("study.yaml").write_text(keys, "utf-8")
+            if cohort:
+                writer.write_labels(cohort)
+            if cohort and risks is not None:
+                writer.write_predictions(risks, cohort)
     return Path(out) / "study.yaml"
 
 

@@ -18,9 +18,11 @@ from crossward.errors import InputError, quoted
 from crossward.evaluation.disclosure import shown_count
 from crossward.evaluation.results import Destination, Results
 from crossward.fitting.updates import UPDATES
+from crossward.machine import Threads, using_threads
 from crossward.model.adapt import adapted
 from crossward.model.model import Model, ModelLike, as_model, require_replaceable
 from crossward.model.recalibrate import to_outcomes, to_prevalence
+from crossward.outputs import scratch_beside
 from crossward.progress import Progress
 from crossward.study import Study
 
@@ -59,13 +61,14 @@ def recalibrate(
         raise InputError(
             "recalibrate needs outcomes or a rate. Add a `task`, or give --prevalence."
         )
-    examples = SiteData(model, study, outcomes=prevalence is None).examples()
-    examples = scorable(model, examples, study)
-    warn_if_several_sites(examples, "The risks are fitted to")
-    if prevalence is None:
-        model = to_outcomes(model, examples, slope=slope)
-    else:
-        model = to_prevalence(model, examples, prevalence)
+    with scratch_beside(out) as folder:
+        examples = SiteData(model, study, outcomes=prevalence is None, folder=folder).examples()
+        examples = scorable(model, examples, study)
+        warn_if_several_sites(examples, "The risks are fitted to")
+        if prevalence is None:
+            model = to_outcomes(model, examples, slope=slope)
+        else:
+            model = to_prevalence(model, examples, prevalence)
     if out is not None:
         model.save(out)
     return model
@@ -93,17 +96,20 @@ def adapt(
         raise InputError("adapt needs the site's own outcomes. Add a `task` to the study.")
     if not (model.timing.predict_at or model.vocabulary.timed):  # local events need a time
         model = replace(model, timing=Timing.of(study.task))
-    wider, offered = SiteData(model, study, outcomes=True, more=True).with_new_inputs()
-    examples = scorable(wider, offered, study)
-    warn_if_several_sites(examples, "The model is adapted to")
-    leaks = likely_leaks(examples)
-    cautions = [*stop_on_leaks(leaks, study.accept), *suspected(leaks)]
-    if left_out := len(offered) - len(examples):
-        cautions.append(
-            f"{shown_count(left_out)} rows were left out, since `predict` gives them no risk."
-        )
-    with Progress(1).step("adapting", 1) as progress:
-        model = adapted(model, wider, examples, names, cautions, progress)
+    with scratch_beside(out) as folder, using_threads(Threads(1)):
+        wider, offered = SiteData(
+            model, study, outcomes=True, folder=folder, more=True
+        ).with_new_inputs()
+        examples = scorable(wider, offered, study)
+        warn_if_several_sites(examples, "The model is adapted to")
+        leaks = likely_leaks(examples.sample())
+        cautions = [*stop_on_leaks(leaks, study.accept), *suspected(leaks)]
+        if left_out := len(offered) - len(examples):
+            cautions.append(
+                f"{shown_count(left_out)} rows were left out, since `predict` gives them no risk."
+            )
+        with Progress(1).step("adapting", 1) as progress:
+            model = adapted(model, wider, examples, names, cautions, progress)
     if out is not None:
         model.save(out)
     return model

@@ -1,6 +1,5 @@
 """`crossward predict`, and the file that it writes."""
 
-from contextlib import ExitStack
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from crossward.outcomes.binary import BINARY
 from crossward.outcomes.classes import Classes
 from crossward.outcomes.continuous import Continuous
 from crossward.outcomes.survival import Survival
-from crossward.outputs import private_file, require_ours, scratch_in, staged
+from crossward.outputs import private_file, require_ours, scratch_beside, staged
 from crossward.settings import format_duration
 
 
@@ -46,13 +45,8 @@ def predict(
     as_of = format_duration(as_of) if isinstance(as_of, timedelta) else as_of
     moment = None if as_of is None else str(as_of)
     window = event_window(model.timing) if model.vocabulary.has_events else None
-    with ExitStack() as stack:
-        # Events that are too many to hold wait beside the output, in a folder of the user's alone.
-        spill = (
-            None
-            if out is None
-            else SpillPolicy(stack.enter_context(scratch_in(Path(out).resolve().parent)))
-        )
+    with scratch_beside(out) as folder:
+        spill = SpillPolicy(folder) if folder else None
         table = pl.concat(
             predict_records(
                 model,

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from crossward.cohort.examples import LABELS, Examples
 from crossward.cohort.flow import NO_SITE, UNKNOWN, Flow
 from crossward.cohort.groups import period_of
 from crossward.cohort.settings import Task, Timing
+from crossward.cohort.shards import in_shards
 from crossward.cohort.timing import event_window
 from crossward.cohort.values import numbered_classes, outcome_of
 from crossward.data.infer_schema import infer_kinds, infer_schema
@@ -25,7 +27,7 @@ from crossward.errors import InputError, quoted
 from crossward.model.guard import guard, warn_of
 from crossward.model.model import Model
 from crossward.model.scoring import points_to_score, usable_by
-from crossward.model.statuses import SCORED, judge
+from crossward.model.statuses import SCORED, judge, require_some
 from crossward.outcomes.classes import Classes
 from crossward.outcomes.risks import Risk
 from crossward.preprocessing.vocabulary import Vocabulary
@@ -40,8 +42,9 @@ COMMON_LEVEL = 0.1
 class SiteData:
     """The stays that meet the study's criteria and reach the prediction time.
 
-    With `sample`, data that are too large to hold give a random part of each site. With `more`, the
-    study's own inputs are read too. With `by`, each row has its `period`, and may lack its label.
+    Data that are too large to hold go to shards in the `folder`, or with `sample` give a random part
+    of each site. With `more`, the study's own inputs are read too. With `by`, each row has its
+    `period`, and may lack its label.
     """
 
     def __init__(
@@ -51,10 +54,11 @@ class SiteData:
         *,
         outcomes: bool,
         sample: bool = False,
+        folder: Path | None = None,
         more: bool = False,
         by: str | None = None,
     ) -> None:
-        self.model, self.study = model, study.as_one_cohort()
+        self.model, self.study, self.folder = model, study.as_one_cohort(), folder
         self.task = _like_the_models(require_task(study), model) if outcomes else None
         self.sources: list[tuple[Records, pl.DataFrame]] = []
         # A model with no time of its own is given those of the labels.
@@ -62,11 +66,11 @@ class SiteData:
         task = self.task or (study.task if has_times else None)
         for data in (sources := separate_sources(study.data)):
             window = event_window(model.timing, task.events if task else ())
-            spill = SpillPolicy(share=1 / len(sources)) if sample else None
+            spill = SpillPolicy(folder, 1 / len(sources)) if sample or folder else None
             records = model.inputs.read(data, window, spill, outcomes=task is not None, more=more)
             usable = usable_by(model, records)
             if more and model.timing.predict_at:
-                usable = replace(usable, events=records.events)
+                usable = replace(usable, events=records.events, overflow=records.overflow)
             if task:
                 flow = eligible(records, self.study, task)
             else:
@@ -91,7 +95,10 @@ class SiteData:
     def with_new_inputs(self) -> tuple[Model, Examples]:
         """The same model, but able to read the inputs that it lacked, and the examples with those."""
         model, accept = self.model, self.study.accept
-        raw, known = self._cut(None, accept), {*model.schema.variables, *model.vocabulary.variables}
+        raw, known = (
+            (whole := self._cut(None, accept)).sample(by_site=True),
+            {*model.schema.variables, *model.vocabulary.variables},
+        )
         new = raw.events.remove(
             pl.col("code").is_in(known) | pl.col("code").str.contains(OPERAND, literal=True)
         )
@@ -100,8 +107,11 @@ class SiteData:
         )
         variables |= dict(_with_local_levels(model.schema, raw, accept))
         schema = Schema(**model.schema.model_dump(exclude={"variables"}), variables=variables)
-        examples = replace(raw, events=schema.convert(raw.events, accept))
-        own = Vocabulary.fit(replace(examples, events=without_operands(examples.events)))
+        examples = whole.changed(
+            lambda part: replace(part, events=schema.convert(part.events, accept))
+        )
+        sample = examples.sample()
+        own = Vocabulary.fit(replace(sample, events=without_operands(sample.events)))
         vocabulary = model.vocabulary.with_codes_of(own, model.vocabulary.share_of)
         inputs = model.inputs.extended(
             [records for records, _ in self.sources], map(name_of, known)
@@ -109,22 +119,25 @@ class SiteData:
         features = replace(model.features, vocabulary=vocabulary)
         return replace(model, features=features, inputs=inputs, schema=schema), examples
 
-    def _cut(self, schema: Schema | None, accept: tuple[str, ...] | None) -> Examples:
-        model, task, parts = self.model, self.task, []
+    def _parts(self, schema: Schema | None, accept: tuple[str, ...] | None) -> Iterator[Examples]:
         for number, (records, points) in enumerate(self.sources):
             # Separate sources hold separate people.
             subject = pl.col("subject").cast(pl.Int64) + number * 2**32
             others = [
                 pl.selectors.by_name("subject_id", "period", require_all=False),
-                *[LABELS] * bool(task),
+                *[LABELS] * bool(self.task),
             ]
-            for part in cut_examples(records, points, model.timing, schema, accept):
-                parts.append(
-                    part.with_rows(
-                        part.rows.select(subject, pl.col("site").fill_null(NO_SITE), *others)
-                    )
+            for part in cut_examples(records, points, self.model.timing, schema, accept):
+                yield part.with_rows(
+                    part.rows.select(subject, pl.col("site").fill_null(NO_SITE), *others)
                 )
-        if not len(examples := Examples.joined(parts)):
+
+    def _cut(self, schema: Schema | None, accept: tuple[str, ...] | None) -> Examples:
+        model, task, parts = self.model, self.task, self._parts(schema, accept)
+        folder = self.folder if any(records.overflow for records, _ in self.sources) else None
+        if not len(
+            examples := in_shards(parts, folder) if folder else Examples.joined(list(parts))
+        ):
             raise InputError(
                 "No stay in the study meets its criteria and reaches the prediction time"
                 f"{' with a known outcome' if task else ''}. Check `include` and the times."
@@ -166,10 +179,19 @@ def _periods(records: Records, points: pl.DataFrame, timing: Timing, by: str) ->
 
 def scorable(model: Model, examples: Examples, study: Study) -> Examples:
     """What `predict` would give a risk to, as it would hand it to the model."""
-    guard(model, examples, study.accept)
-    judged = judge(model, examples, study.accept)
-    warn_of(judged.remarks)
-    return judged.some_scored()
+    guard(model, examples.sample(by_site=True), study.accept)
+    remarks, done = [], 0
+
+    def scored(part: Examples) -> Examples:
+        nonlocal done
+        judged = judge(model, part, study.accept)
+        remarks.append(judged.remarks.with_columns(pl.col("row") + done))
+        done += len(part)
+        return judged.scored()
+
+    found = examples.changed(scored)
+    warn_of(said := pl.concat(remarks))
+    return require_some(found, said)
 
 
 def warn_if_several_sites(examples: Examples, done: str) -> None:

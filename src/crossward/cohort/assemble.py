@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from crossward.cohort.cut import cut_events
 from crossward.cohort.examples import Examples
 from crossward.cohort.recordings import cut_recordings, in_order
 from crossward.cohort.settings import Task, Timing
-from crossward.cohort.shards import ID, SIZE, ShardedExamples
+from crossward.cohort.shards import ID, SIZE, ShardedExamples, in_shards
 from crossward.cohort.timeline import Timeline
 from crossward.data.arrays import EventArrays
 from crossward.data.infer_schema import infer_schema
@@ -108,23 +107,19 @@ def assemble(
         examples = replace(bare, events=cleaned(overview.events))
         return Inputs(examples, examples, overview, schema, impossible)
 
-    shards, whole = Shards("row"), parts(schema, lambda records: replace(records, recordings=None))
+    whole = parts(schema, lambda records: replace(records, recordings=None))
     if folder is None:
         drawn = Examples.joined(list(whole))
         sample = bare.filter(pl.int_range(pl.len()).is_in(drawn.rows[ID].implode()))
         log.info(f"The data are large, so the audit uses a sample of {len(sample):,} rows.")
         sample = replace(sample, events=cleaned(drawn.events))
-        return Inputs(ShardedExamples(bare, shards, timeline), sample, overview, schema, impossible)
+        return Inputs(
+            ShardedExamples(bare, Shards("row"), timeline), sample, overview, schema, impossible
+        )
 
-    sizes = np.zeros(rows.height, dtype=np.uint32)
-    for part in whole:
-        inputs, first = cleaned(part.events), part.rows[ID][0]
-        sizes[first : first + len(part)] = np.bincount(inputs["row"], minlength=len(part))
-        shards.add(inputs.with_columns(pl.col("row") + first), folder, first, first + len(part))
-    rows = rows.with_row_index(ID).with_columns(
-        pl.Series(SIZE, np.bincount(timeline.stay, sizes).astype(np.uint32)[timeline.stay])
-    )
-    sharded = ShardedExamples(bare.with_rows(rows), shards, timeline)
+    stored = in_shards((replace(part, events=cleaned(part.events)) for part in whole), folder)
+    rows = rows.with_row_index(ID).with_columns(stored.rows[SIZE])
+    sharded = ShardedExamples(bare.with_rows(rows), stored.shards, timeline)
     return Inputs(sharded, sharded.sample(by_site=True), overview, schema, impossible)
 
 

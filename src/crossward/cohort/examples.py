@@ -95,6 +95,15 @@ class Examples:
         return found
 
     @property
+    def spill(self) -> Path | None:
+        """Where the events are too many to hold, a folder for what is made from them."""
+        return None
+
+    def changed(self, change: Callable[["Examples"], "Examples"]) -> "Examples":
+        """By a function that treats each stay on its own."""
+        return change(self)
+
+    @property
     def labels(self) -> np.ndarray:
         if "label" not in self.rows.columns:
             raise TrainingError("A method asked for the labels of rows that it was to predict.")

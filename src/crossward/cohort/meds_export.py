@@ -1,8 +1,9 @@
 """Writing a study's records, labels and predictions as MEDS 0.4."""
 
+import itertools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
@@ -56,15 +57,29 @@ class MedsWriter:
         self.stays = stays.join(self.people, on=KEY[:2], maintain_order="left")
 
     def write_records(self, name: str) -> None:
-        parts = [self._events(number, records) for number, records in enumerate(self.sources)]
-        events = pl.concat(parts, how="diagonal_relaxed").sort(
-            "subject_id", "time", "code", maintain_order=True
-        )
-        shard = (pl.col("subject_id").rank("dense") - 1) // SUBJECTS_A_SHARD
-        for (number,), part in events.with_columns(shard=shard).group_by("shard"):
-            self._write(part.drop("shard"), f"data/{number}.parquet")
-        codes = events.select(pl.col("code").unique().sort()).with_columns(
-            description=pl.lit(None, pl.String), parent_codes=pl.lit(None, pl.List(pl.String))
+        marks = [self._marks(number, records) for number, records in enumerate(self.sources)]
+        empty = pl.concat((own.clear() for own in marks), how="diagonal_relaxed")
+        shards, seen = itertools.count(), []
+        for number, records in enumerate(self.sources):
+            for stays, part in records.parts(self._stays(number)):
+                own = marks[number].filter(pl.col("subject_id").is_in(stays["meds_id"].implode()))
+                events = pl.concat(
+                    [empty, own, *self._events(number, part)], how="diagonal_relaxed"
+                )
+                events = events.sort("subject_id", "time", "code", maintain_order=True)
+                shard = (pl.col("subject_id").rank("dense") - 1) // SUBJECTS_A_SHARD
+                for table in events.with_columns(shard=shard).partition_by(
+                    "shard", include_key=False
+                ):
+                    self._write(table, f"data/{next(shards)}.parquet")
+                seen.append(events.select(pl.col("code").unique()))
+        codes = (
+            pl.concat(seen)
+            .unique()
+            .sort("code")
+            .with_columns(
+                description=pl.lit(None, pl.String), parent_codes=pl.lit(None, pl.List(pl.String))
+            )
         )
         self._write(codes, "metadata/codes.parquet")
         titles = pl.Series([records.data.title for records in self.sources]).gather(
@@ -83,7 +98,7 @@ class MedsWriter:
             "raw_source_id_columns": ["stay_id"],
             "code_modifier_columns": ["unit"],
             "other_extension_columns": [
-                c for c in events.columns if c not in (*CORE, "site", "stay_id", "unit")
+                c for c in empty.columns if c not in (*CORE, "site", "stay_id", "unit")
             ],
         }
         self.file("metadata/dataset.json").write_text(json.dumps(about, indent=1), "utf-8")
@@ -150,9 +165,14 @@ class MedsWriter:
             for n in kept
         }
 
-    def _events(self, number: int, records: Records) -> pl.DataFrame:
-        columns = records.columns
-        stays = records.stays.hstack(self.stays.filter(source=number).select("meds_id", "shift"))
+    def _stays(self, number: int) -> pl.DataFrame:
+        return self.sources[number].stays.hstack(
+            self.stays.filter(source=number).select("meds_id", "shift")
+        )
+
+    def _marks(self, number: int, records: Records) -> pl.DataFrame:
+        """Admissions with the stays' columns, discharges and deaths."""
+        columns, stays = records.columns, self._stays(number)
         extra = {
             ours: as_text(columns.cells(name, "data"))
             for ours, name in self.stay_columns(records).items()
@@ -184,6 +204,10 @@ class MedsWriter:
             "unit": pl.lit(None, pl.String),
         }
         parts[0] = parts[0].with_columns(**blank).select(*CORE, "unit", "site", "stay_id", *extra)
+        return pl.concat(parts, how="diagonal_relaxed")
+
+    def _events(self, number: int, records: Records) -> Iterator[pl.DataFrame]:
+        stays = self._stays(number)
         if (events := records.events) is not None:
             events = events.filter(
                 ~pl.col("code").is_in(matching(events["code"], records.data.ignore))
@@ -198,7 +222,7 @@ class MedsWriter:
             events = with_declared_units(records, stays.with_columns(row="stay"), events)
             owner = stays[events["row"]]
             named = pl.when(pl.col("stay").is_not_null())
-            parts.append(
+            yield (
                 events.select(
                     "code",
                     "unit",
@@ -210,7 +234,6 @@ class MedsWriter:
                     stay_id=named.then(owner["stay_id"]),
                 )
             )
-        return pl.concat(parts, how="diagonal_relaxed")
 
     def _write(self, table: pl.DataFrame, name: str) -> None:
         """MEDS asks for Arrow's plain strings, except in text_value."""

@@ -1,7 +1,7 @@
 """Examples whose inputs lie on disk, because they are too many to hold or another process needs them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -40,6 +40,13 @@ class ShardedExamples(Examples):
     def events(self) -> pl.DataFrame:
         raise RuntimeError("These events are on disk: go through `parts` or `sample`.")
 
+    @property
+    def spill(self) -> Path | None:
+        return Path(self.shards.files[0][0]).parent if self.shards.files else None
+
+    def changed(self, change: Callable[[Examples], Examples]) -> Examples:
+        return in_shards(map(change, self.parts()), Path(str(self.spill)))
+
     def filter(self, condition: Condition) -> Examples:
         return ShardedExamples(self.bare.filter(condition), self.shards, self.whole)
 
@@ -67,6 +74,25 @@ class ShardedExamples(Examples):
         )
         turns = max(1, int((sizes[SIZE].cum_sum() <= SAMPLED_INPUTS).sum()))
         return Examples.joined(list(self.filter(rows["turn"] <= turns).parts()))
+
+
+def in_shards(parts: Iterable[Examples], folder: Path) -> ShardedExamples:
+    """Only one part is in memory at a time."""
+    shards, bare, first = Shards("row"), [], 0
+    for part in parts:
+        if len(part):
+            shards.add(
+                part.events.with_columns(pl.col("row") + first),
+                folder,
+                first,
+                first := first + len(part),
+            )
+        stay = part.timeline.stay
+        sizes = np.bincount(stay[part.events["row"].to_numpy()], minlength=len(part))[stay]
+        rows = part.rows.drop(ID, strict=False).with_columns(pl.Series(SIZE, sizes, pl.UInt32))
+        bare.append(replace(part, rows=rows, events=part.events.clear()))
+    whole = Examples.joined(bare)
+    return ShardedExamples(whole.with_rows(whole.rows.with_row_index(ID)), shards, whole.timeline)
 
 
 def save_examples(examples: Examples, folder: Path) -> None:

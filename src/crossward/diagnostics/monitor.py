@@ -19,7 +19,7 @@ from crossward.evaluation.shapes import Alarm, Chart, ChartPoint, Period, Verdic
 from crossward.model.guard import guard
 from crossward.model.model import Model
 from crossward.model.profile import MOST_SUBJECTS
-from crossward.model.statuses import judge
+from crossward.model.statuses import judge, require_some
 from crossward.preprocessing.coverage import coverage
 from crossward.settings import MIN_CELL_COUNT, SMALL_SAMPLE
 
@@ -133,7 +133,8 @@ def _checked_baseline(rows: pl.DataFrame, periods: list[str], by: str, given: in
 def _predicted(model: Model, examples: Examples, accept: tuple[str, ...]) -> pl.DataFrame:
     """The rows, with the predictions of those that `predict` would score."""
     rows = examples.rows.with_row_index("place")
-    scored = judge(model, examples.with_rows(rows), accept).some_scored()
+    judged = judge(model, examples.with_rows(rows), accept)
+    scored = require_some(judged.scored(), judged.remarks)
     columns = model.outcome.columns(model.predictor.counted.predict(scored).logits)
     found = scored.rows.select("place").with_columns(**columns)
     return rows.join(found, on="place", how="left", maintain_order="left")

@@ -78,7 +78,7 @@ class Adaptation:
         """Recordings are prepared as the model prepares them."""
         old = self.features.vocabulary
         own = replace(
-            Vocabulary.fit(self.examples), modalities=old.modalities, channels=old.channels
+            Vocabulary.fit(self.examples.sample()), modalities=old.modalities, channels=old.channels
         )
         return replace(self.features, vocabulary=own)
 

@@ -72,7 +72,7 @@ def score_fold(fit: Fit, view: FoldView, batch_size: int, *, is_probed: bool) ->
         known = (environment >= 0) & ~rows["external"].to_numpy()
         given = h[known], environment[known], rows["subject"].to_numpy()[known]
         # Where the penalties faded, two methods have the same network.
-        key = "probed", hashlib.sha256(h).digest()
+        key = "probed", hashlib.sha256(h.tobytes()).digest()
         notes |= unseen.remembered(
             key, lambda: {"probe": probe(*given), "map": _map(h, rows, outcome)}
         )

@@ -139,9 +139,8 @@ class Experiment:
                 return run_trial(fit, self.examples, step.trial)
             # A blend's networks are probed on their own.
             is_probed = step.method != RECOMMENDED and self._methods(step.method)[0].neural
-            return view.fold and score_fold(
-                fit, view, self.settings.training.batch_size, is_probed=is_probed
-            )
+            size = self.settings.training.batch_size
+            return score_fold(fit, view, size, is_probed=is_probed) if view.fold else None
 
         if self.cache and step.method not in self.estimators:
             return once(self.cache, self.key(step), work)

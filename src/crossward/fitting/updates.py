@@ -52,7 +52,7 @@ def fine_tune(local: Local) -> Calibrated:
     level = Calibrator(local.level(member.predict(local.examples).logits).tolist())
     network: Any = member.predictor
     return replace(
-        member, predictor=network.fine_tuned(local.examples, member.calibrator.then(level))
+        member, predictor=network.fine_tuned(local.examples.sample(), member.calibrator.then(level))
     )
 
 

@@ -15,6 +15,7 @@ from crossward.methods.contract import Job, Method
 from crossward.methods.equation import MOST_COLUMNS, Equation, knot_slices, shape_matrix
 from crossward.outcomes.glm import Glm
 from crossward.outcomes.kinds import KINDS
+from crossward.preprocessing.matrices import beside, by_rows, piled, spans, spreads, stored_range
 from crossward.preprocessing.tables import column_kinds
 from crossward.preprocessing.terms import (
     COUNT,
@@ -41,18 +42,21 @@ def fit(job: Job) -> Equation:
     terms, shapes = _terms(job)
     weights = Terms(terms, job.features).knot_weights(job.training)
     matrix = shape_matrix([[values for _, values in own] for own in shapes], terms)
-    x, groups = weights @ matrix, np.array([group for own in shapes for group, _ in own], str)
+    x, groups = (
+        by_rows(lambda own: own @ matrix, weights, spill := job.training.spill),
+        np.array([group for own in shapes for group, _ in own], str),
+    )
     kept = _commonest(x, int(MOST_COLUMNS / len(outcome.basis) ** (1 / 3)))
     site = (rows["site"].rank("dense") - 1).to_numpy()
     sites = sparse.csr_matrix((np.ones(len(site)), (np.arange(len(site)), site)))
     # A subject's rows repeat much of their evidence, so they must not each count in full.
     weight = outcome.effective_size(rows) / min(outcome.rows_by_stratum(rows))
-    design = sparse.hstack([x[:, kept], sites], format="csr")
+    design = piled((beside([x[own][:, kept], sites[own]]) for own in spans(x)), spill)
     glm = Glm(outcome, design, job.training.targets, outcome.basis, weight)
     glm.fit_ridges(np.unique([*groups[kept], *["site"] * sites.shape[1]], return_inverse=True)[1])
 
     effects, level = matrix[:, kept] @ glm.weights[: len(kept)] @ glm.basis, glm.level
-    knots, shares = knot_slices(terms), np.asarray(weights.mean(0)).ravel()
+    knots, shares = knot_slices(terms), weights.T @ np.ones(rows.height) / rows.height
     for group in by_variable(terms):
         own = np.r_[tuple(knots[number] for number in group)]
         # Where training had almost no blank, a blank counts as the average.
@@ -124,7 +128,7 @@ def _curve(scores: np.ndarray, summary: str) -> Iterator[Shape]:
 
 def _commonest(x: sparse.csr_matrix, most: int) -> np.ndarray:
     """The columns that vary, and of those the ones that most rows have."""
-    sizes = x.getnnz(axis=0) * (np.ravel((x.max(0) - x.min(0)).toarray()) > 1e-9)
+    sizes = stored_range(x)[2] * (spreads(x) > 1e-9)
     return np.sort(np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes))])
 
 

@@ -20,7 +20,8 @@ from crossward.outcomes.base import Outcome
 from crossward.outcomes.kinds import KINDS
 from crossward.outcomes.vector import Vector
 from crossward.preprocessing.features import Features
-from crossward.preprocessing.tables import by_code, stacked, tree_blocks, with_absences
+from crossward.preprocessing.matrices import beside, chunks, piled, stored_range
+from crossward.preprocessing.tables import by_code, tree_blocks, with_absences
 from crossward.settings import MIN_CELL_COUNT
 
 if TYPE_CHECKING:
@@ -108,14 +109,14 @@ def _scores(booster: "Booster", design: sparse.csr_matrix) -> np.ndarray:
 
 
 def _contributions(booster: "Booster", blocks: list[sparse.csr_matrix]) -> Any:
-    design = sparse.hstack(blocks, format="csr")
+    design = beside(blocks)
     return booster.predict(
         design, pred_contrib=True, num_threads=threads_for(design.shape[0] // 100)
     )
 
 
 def _design(examples: Examples, features: Features) -> sparse.csr_matrix:
-    return stacked(sparse.hstack, tree_blocks(examples, features))
+    return beside(tree_blocks(examples, features))
 
 
 def _shared_design(examples: Examples, features: Features) -> sparse.csr_matrix:
@@ -124,20 +125,18 @@ def _shared_design(examples: Examples, features: Features) -> sparse.csr_matrix:
 
 
 def _with_ceiling(
-    design: sparse.csr_matrix, label: np.ndarray, weight: np.ndarray
+    design: sparse.csr_matrix, label: np.ndarray, weight: np.ndarray, folder: Path | None = None
 ) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray]:
     """Adds rows of no weight that lie above all others, in each column that has several values.
 
     LightGBM's random splits never draw the threshold below a column's top bin. Without these rows
     the two highest values could not be told apart, and a 0/1 input has no others.
     """
-    top = np.full(design.shape[1], -np.inf, design.dtype)
-    np.maximum.at(top, design.indices, design.data)
-    varies = np.bincount(design.indices[design.data < top[design.indices]], minlength=len(top)) > 0
+    lowest, top, _ = stored_range(design)
     count = 1 + len(label) // ROWS_PER_CEILING
-    ceiling = sparse.csr_matrix(np.where(varies, np.abs(top) + 1, 0))[[0] * count]
+    ceiling = sparse.csr_matrix(np.where(lowest < top, np.abs(top) + 1, 0))[[0] * count]
     return (
-        sparse.vstack([design, ceiling], format="csr"),
+        piled(itertools.chain(chunks(design) if folder else [design], [ceiling]), folder),
         np.concatenate([label, label[[0] * count] * 0]),
         np.pad(weight, (0, count)),
     )
@@ -179,30 +178,30 @@ class _Boosting:
         if job.also:
             target, self.unseen = map(_soft_label, (target, self.unseen), job.also)
         self.design, self.target, self.weight = _with_ceiling(
-            *with_absences(tree_blocks(job.training, job.features), target, job.seed)
+            *with_absences(tree_blocks(job.training, job.features), target, job.seed),
+            job.training.spill,
         )
         self.validation = _design(job.validation, job.features)
+        self.parameters = _parameters(job.settings.trees, job.seed, self.design)
 
     def risk(self, stages: list[tuple[int, int, int]]) -> Trees:
-        from lightgbm import Dataset
-
-        training = Dataset(self.design, self.target, weight=self.weight)
-        keys = {"objective": "cross_entropy" if self.job.also else "binary"}
-        booster, trees = self._booster(keys, training, Dataset(self.validation, self.unseen)), 0
-        for _, leaf, patience in stages:
-            if self.done < self.most:
-                while booster.current_iteration() > trees:
-                    booster.rollback_one_iter()
-                trees = self._grow(booster.reset_parameter({"min_data_in_leaf": leaf}), patience)
+        (_, leaf, patience), *later = stages
+        keys = {
+            "objective": "cross_entropy" if self.job.also else "binary",
+            "min_data_in_leaf": leaf,
+        }
+        data = self._data(self.target, self.unseen, self.weight)
+        trees = self._grow(booster := self._booster(keys, *data), patience)
+        # LightGBM cannot change a setting if no column varies.
+        if later and any(map(data[0].feature_num_bin, range(self.design.shape[1]))):
+            ((_, leaf, patience),) = later
+            while booster.current_iteration() > trees:
+                booster.rollback_one_iter()
+            trees = self._grow(booster.reset_parameter({"min_data_in_leaf": leaf}), patience)
         return Trees(self.job.features, booster.model_to_string(trees))
 
     def scores(self, outcome: Vector, stages: list[tuple[int, int, int]]) -> ScoreTrees:
-        from lightgbm import Dataset
-
-        training = Dataset(self.design, np.zeros(len(self.target)), free_raw_data=False)
-        validation = Dataset(
-            self.validation, np.zeros(len(self.job.validation)), free_raw_data=False
-        )
+        training, validation = self._data(np.zeros(len(self.target)), np.zeros(len(self.unseen)))
         # The rows after the real ones are copies and ceilings.
         real, target, unseen = len(self.job.training), self.target, self.unseen
         level = outcome.start(target[:real])
@@ -241,13 +240,18 @@ class _Boosting:
             level = level + outcome.level(logits[:real] + level, target[:real])
         return ScoreTrees(self.job.features, kept, level.tolist())
 
+    def _data(
+        self, target: np.ndarray, unseen: np.ndarray, weight: np.ndarray | None = None
+    ) -> tuple[Any, Any]:
+        from lightgbm import Dataset
+
+        training = Dataset(self.design, target, weight=weight, params=self.parameters)
+        return training, training.create_valid(self.validation, unseen, params=self.parameters)
+
     def _booster(self, keys: dict[str, Any], training: Any, validation: Any) -> "Booster":
         from lightgbm import Booster
 
-        booster = Booster(
-            _parameters(self.job.settings.trees, self.job.seed, self.design) | keys, training
-        )
-        return booster.add_valid(validation.set_reference(training), "validation")
+        return Booster(self.parameters | keys, training).add_valid(validation, "validation")
 
     def _grow(
         self, booster: "Booster", patience: int, objective: Any = None, loss: Any = None
@@ -272,7 +276,9 @@ def boosted_on(
     import lightgbm
 
     outcome, rows, basis = features.outcome, len(examples), features.outcome.main_basis
-    design, _, _ = _with_ceiling(_design(examples, features), np.zeros(rows), np.ones(rows))
+    design, _, _ = _with_ceiling(
+        _design(examples, features), np.zeros(rows), np.ones(rows), examples.spill
+    )
     offset, target, extra = offset.reshape(rows, -1), examples.targets, design.shape[0] - rows
 
     def objective(scores: np.ndarray, _: Any) -> tuple[np.ndarray, ...]:

@@ -22,16 +22,21 @@ from crossward.methods import equation, unpenalised
 from crossward.methods.contract import Job, Method, Prediction, Predictor, Ratio
 from crossward.methods.ratios import Comparison, log_ratios
 from crossward.methods.settings import LogisticSettings
+from crossward.outcomes.base import Outcome
 from crossward.outcomes.glm import Glm
 from crossward.outcomes.kinds import KINDS
-from crossward.outcomes.vector import Vector
 from crossward.preprocessing.features import Features
+from crossward.preprocessing.matrices import (
+    beside,
+    by_rows,
+    spans,
+    spreads,
+)
 from crossward.preprocessing.summaries import SUMMARIES, value_columns
 from crossward.preprocessing.tables import (
     by_code,
     column_kinds,
     design_blocks,
-    stacked,
     width_of,
     with_absences,
 )
@@ -92,7 +97,11 @@ def _record(counts: np.ndarray) -> list[np.ndarray]:
 
 
 def _design(examples: Examples, features: Features) -> sparse.csr_matrix:
-    return stacked(sparse.hstack, design_blocks(examples, features, _record)).astype(np.float64)
+    return by_rows(
+        lambda x: x.astype(np.float64),
+        beside(design_blocks(examples, features, _record)),
+        examples.spill,
+    )
 
 
 def _columns(features: Features) -> list[tuple[str, str]]:
@@ -111,7 +120,7 @@ def _names(features: Features) -> list[str]:
 
 def _distinct(x: sparse.csr_matrix, features: Features) -> np.ndarray:
     """The columns that vary. An input that is never measured twice has one value, not several summaries."""
-    columns, varies = _columns(features), np.ravel((x.max(0) - x.min(0)).toarray()) > 0
+    columns, varies = _columns(features), spreads(x) > 0
     once = {
         code for (code, name), v in zip(columns, varies, strict=True) if name == LOG_COUNT and not v
     }
@@ -143,11 +152,13 @@ def fit(job: Job) -> Predictor:
     validation = _design(job.validation, job.features)
     ridges = (job.options.ridge,) if job.options.ridge else RIDGES
     used = _distinct(training, job.features)
-    solver = partial(_vector_path, outcome) if isinstance(outcome, Vector) else _binary_path
 
     def path(block: int) -> Iterator[tuple[float, Logistic]]:
         scale, losses = sparse.diags(_scales(job.features, block)[used]), []
-        fits = solver(training[:, used] @ scale, target, weight, ridges, len(job.training))
+        design = by_rows(
+            lambda x: _scaled(x[:, used], scale.diagonal()), training, job.training.spill
+        )
+        fits = _path(outcome, design, target, weight, ridges, len(job.training))
         for ridge, (weights, intercept) in zip(ridges, fits, strict=True):
             every = np.zeros((training.shape[1], *weights.shape[1:]))
             every[used] = scale @ weights
@@ -167,19 +178,12 @@ def fit(job: Job) -> Predictor:
     return best
 
 
-def _binary_path(
-    x: sparse.csr_matrix, label: np.ndarray, weight: np.ndarray, ridges: Sequence[float], rows: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    from sklearn.linear_model import LogisticRegression
-
-    regression = LogisticRegression(max_iter=MOST_STEPS, warm_start=True)
-    for ridge in ridges:
-        regression.set_params(C=1 / (ridge * rows)).fit(x, label, weight)
-        yield regression.coef_[0], regression.intercept_[0]
+def _scaled(x: sparse.csr_matrix, factors: np.ndarray) -> sparse.csr_matrix:
+    return sparse.csr_matrix((x.data * factors[x.indices], x.indices, x.indptr), x.shape)
 
 
-def _vector_path(
-    outcome: Vector,
+def _path(
+    outcome: Outcome,
     x: sparse.csr_matrix,
     target: np.ndarray,
     weight: np.ndarray,
@@ -187,22 +191,23 @@ def _vector_path(
     rows: int,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """L-BFGS needs far fewer steps if the columns are centred and all curvatures are alike."""
-    basis, start, share = outcome.basis, outcome.start(target), weight / rows
+    basis, start, share = outcome.basis, np.atleast_1d(outcome.start(target)), weight / rows
+    shape = outcome.direction.shape
     flat = np.tile(start, (len(target), 1))
     of_scores, of_levels = (
         share @ outcome.derivatives(flat, target, own)[1] for own in (basis, np.eye(len(start)))
     )
-    centre = x.T @ share
-    variance = (x.power(2).T @ share - centre**2).clip(0)
+    centre, transposed = x.T @ share, x.T
+    variance = (sum(x[own].power(2).T @ share[own] for own in spans(x)) - centre**2).clip(0)
     weights, level = np.zeros((x.shape[1], len(basis))), start
 
     def loss(z: np.ndarray, ridge: float, scale: np.ndarray) -> tuple[float, np.ndarray]:
         level, weights = np.split(z / scale, [len(start)])
         weights = weights.reshape(-1, len(basis))
-        logits = (x @ weights - centre @ weights) @ basis + level
-        gradient = share[:, None] * outcome.gradient(logits, target)
+        logits = ((x @ weights - centre @ weights) @ basis + level).reshape(-1, *shape)
+        gradient = share[:, None] * outcome.gradient(logits, target).reshape(len(share), -1)
         by_score = gradient @ basis.T
-        by_weight = x.T @ by_score - np.outer(centre, by_score.sum(0)) + ridge * weights
+        by_weight = transposed @ by_score - np.outer(centre, by_score.sum(0)) + ridge * weights
         value = share @ outcome.loss(logits, target) + ridge * (weights**2).sum() / 2
         return value, np.append(gradient.sum(0), by_weight) / scale
 
@@ -216,7 +221,7 @@ def _vector_path(
             minimize(loss, guess, (ridge, scale), "L-BFGS-B", jac=True, options=options).x / scale
         )
         level, weights = best[: len(start)], best[len(start) :].reshape(weights.shape)
-        yield weights, level - centre @ weights @ basis
+        yield weights if shape else weights[:, 0], (level - centre @ weights @ basis).reshape(shape)
 
 
 def penalised_ratios(members: Sequence[tuple[float, Logistic]], examples: Examples) -> list[Ratio]:
@@ -229,7 +234,9 @@ def penalised_ratios(members: Sequence[tuple[float, Logistic]], examples: Exampl
     )
     used = np.flatnonzero((weights := weights.reshape(len(weights), -1)).any(1))
     scale = _scales(features, fits[0].block)[used]
-    design = _design(examples, features)[:, used] @ sparse.diags(scale)
+    design = by_rows(
+        lambda x: _scaled(x[:, used], scale), _design(examples, features), examples.spill
+    )
     glm = Glm(outcome, design, examples.targets, outcome.basis)
     glm.weights, glm.level = weights[used] / scale[:, None], np.atleast_1d(level)
     columns = _columns(features)

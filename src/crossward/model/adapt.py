@@ -69,7 +69,7 @@ def _with_local_profile(new: Model, old: Model, adaptation: Adaptation) -> Model
     features, examples = replace(old.features, vocabulary=vocabulary), adaptation.taught
     rows = examples.rows.with_columns(part=pl.lit("validation"), environment="site")
     profile = Profile.of(new.predictor, features, examples.with_rows(rows))
-    unknown = known_by_row(examples, vocabulary).unknown.mean()
+    unknown = known_by_row(examples.sample(), vocabulary).unknown.mean()
     schema = new.schema.for_model(
         vocabulary.variables, round(float(unknown), 3), old.schema.operand_scales
     )

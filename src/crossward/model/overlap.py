@@ -18,8 +18,11 @@ OVERLAPPING = 0.27  # of a correlation whose standard error is 0.06
 
 
 def sketch(model: Model, examples: Examples) -> list[float]:
-    inputs = examples.events.filter(pl.col("code").is_in(model.vocabulary.variables))
-    totals = np.bincount(inputs["row"], inputs["value"].fill_null(0), len(examples))
+    def totals_of(part: Examples) -> np.ndarray:
+        inputs = part.events.filter(pl.col("code").is_in(model.vocabulary.variables))
+        return np.bincount(inputs["row"], inputs["value"].fill_null(0), len(part))
+
+    totals = np.concatenate(list(map(totals_of, examples.parts())))
     first = examples.rows.select("subject", "subject_id", total=totals).unique(
         "subject", keep="first"
     )

@@ -67,11 +67,13 @@ class Judged(NamedTuple):
         keep = self.statuses == SCORED
         return self.examples if keep.all() else self.examples.filter(keep)
 
-    def some_scored(self) -> Examples:
-        if not len(scored := self.scored()):
-            notes = " ".join(self.remarks.filter(row=0)["note"])
-            raise InputError(f"No stay in the study can be scored. {notes}")
-        return scored
+
+def require_some(scored: Examples, remarks: pl.DataFrame) -> Examples:
+    if not len(scored):
+        raise InputError(
+            f"No stay in the study can be scored. {' '.join(remarks.filter(row=0)['note'])}"
+        )
+    return scored
 
 
 def judge(model: Model, examples: Examples, accept: tuple[str, ...]) -> Judged:

@@ -108,9 +108,8 @@ class OutcomeProblem:
         source, unseen = (
             laid_out(own.source, network, settings.precision) for own in (training, validation)
         )
-        self.training = Labelled(
-            source, *(None if own is None else own.to(device) for own in training[1:])
-        )  # type: ignore[arg-type]
+        moved: Any = (None if own is None else own.to(device) for own in training[1:])
+        self.training = Labelled(source, *moved)
         self.validation = validation._replace(source=unseen)
         self._forward = self._encoded
         if (

@@ -11,7 +11,10 @@ from crossward.nn.batch import Source, Tokens, TokenSpace
 
 # While a table of rows x codes has no more than this many cells a token, it is faster to fill it.
 DENSE_CODES, DENSE_NUMERIC_CODES = 32, 8
-MOST_CELLS = 2**28
+MOST_CELLS, MOST_ROWS = (
+    2**26,
+    100_000,
+)  # past both, the tokens are likely to lie on disk, and stay there
 POOL = 2**20  # random numbers
 
 
@@ -97,39 +100,51 @@ def values_by_code(tokens: Tokens, numeric: int) -> Tensor:
 
 
 class Tables(Source[Table]):
-    """The rows of another source, whose tokens `fit`."""
+    """The rows of another source."""
 
     def __init__(
         self, tokens: Tokens, space: TokenSpace, device: torch.device, *, timed: bool
     ) -> None:
-        self.tokens, self.rows, values = tokens, tokens.rows, values_by_code(tokens, space.numeric)
-        code = torch.arange(space.numeric).repeat_interleave(space.summaries)
-        line = first = torch.arange(len(code))
-        if not timed and len(code):
-            # Lines with the same random sum are the same.
-            weights = torch.rand(self.rows, 1, generator=torch.Generator().manual_seed(0))
-            sums = sum(
-                (part * own).double().sum(0)
-                for part, own in zip(values.split(4096), weights.split(4096), strict=True)
+        self.tokens, self.rows, codes = tokens, tokens.rows, space.codes
+        code, line = _lines(tokens, space, merged=not timed)
+        self._sizes = [codes, codes, codes * timed, len(code)]
+        cells = tokens.values.new_zeros(tokens.rows, sum(self._sizes))
+        start = tokens.row * cells.shape[1]
+        for number, own in enumerate((tokens.presence, tokens.count, tokens.age)[: 2 + timed]):
+            cells.view(-1).index_copy_(0, start + number * codes + tokens.code, own)
+        numeric = (tokens.code < space.numeric).nonzero().squeeze(1)
+        start, own = start[numeric] + sum(self._sizes[:3]), tokens.code[numeric]
+        for lines, values in zip(line.view(-1, space.summaries).T, tokens.values.T, strict=True):
+            cells.view(-1).index_copy_(
+                0, start + lines.index_select(0, own), values.index_select(0, numeric)
             )
-            _, same = torch.stack([code.double(), sums], 1).unique(dim=0, return_inverse=True)
-            if (lines := int(same.max()) + 1) < 0.75 * len(code):
-                line, first = same, first.new_zeros(lines).scatter_reduce(0, same, first, "amax")
-        parts = [
-            by_code(tokens, space.codes, own) for own in (tokens.presence, tokens.count, tokens.age)
-        ]
-        parts = [*parts[:2], parts[2][:, : space.codes * timed], values[:, first]]
-        self._sizes = [part.shape[1] for part in parts]
-        self.cells, self._code, self._line = (
-            own.to(device) for own in (torch.cat(parts, 1), code[first], line)
-        )
+        self.cells, self._code, self._line = (own.to(device) for own in (cells, code, line))
 
     @staticmethod
     def fit(tokens: Tokens, space: TokenSpace) -> bool:
-        cells = tokens.rows * (3 * space.codes + space.numeric * space.summaries)
-        return 0 < cells <= MOST_CELLS and is_dense(tokens, space)
+        cells = tokens.rows * (2 * space.codes + space.numeric * space.summaries)
+        is_long = cells > MOST_CELLS and tokens.rows > MOST_ROWS
+        return cells > 0 and not is_long and is_dense(tokens, space)
 
     def take(self, rows: Tensor) -> Table:
         cells = self.cells.index_select(0, rows.to(self.cells.device)).T.contiguous()
         there, count, age, values = cells.split(self._sizes)
         return Table(there, there, count, age, values, self._code, self._line)
+
+
+def _lines(tokens: Tokens, space: TokenSpace, *, merged: bool) -> tuple[Tensor, Tensor]:
+    """As in a Table. Summaries of one code that have the same random sum are the same."""
+    code = torch.arange(space.numeric).repeat_interleave(space.summaries)
+    if merged and len(code):
+        weights = torch.rand(len(tokens.code), 1, generator=torch.Generator().manual_seed(0))
+        sums = torch.zeros(space.codes, space.summaries, dtype=torch.float64)
+        for own, values, weight in zip(
+            *(x.split(2**16) for x in (tokens.code, tokens.values, weights)), strict=True
+        ):
+            sums.index_add_(0, own, (values * weight).double())
+        lines, line = torch.stack([code.double(), sums[: space.numeric].flatten()], 1).unique(
+            dim=0, return_inverse=True
+        )
+        if len(lines) < 0.75 * len(code):
+            return lines[:, 0].long(), line
+    return code, torch.arange(len(code))

@@ -79,7 +79,8 @@ class Trainer:
             for pair in zip(problem.model.parameters(), self.average.parameters(), strict=True)
             if pair[0].requires_grad
         ]
-        self.weights, self._means = [w for w, _ in trained], [mean.detach() for _, mean in trained]
+        self.weights: list[Tensor] = [w for w, _ in trained]
+        self._means = [mean.detach() for _, mean in trained]
         # For each weight: the mean gradient, the mean square, and the number of steps.
         self._state = [
             (torch.zeros_like(w), torch.zeros_like(w), w.new_zeros(())) for w in self.weights
@@ -162,7 +163,7 @@ def minimise(
     trainer = Trainer(problem, settings, learning_rate)
     best = copy.deepcopy(trainer.average)
     # A part of the model that trains itself, such as an adversary, keeps its own as `optimiser`.
-    optimisers = [m.optimiser for m in model.modules() if hasattr(m, "optimiser")]
+    optimisers: Any = [m.optimiser for m in model.modules() if hasattr(m, "optimiser")]
     checkpoint = Checkpoint(
         saved,
         [model, trainer.average, trainer.state, best],

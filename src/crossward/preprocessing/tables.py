@@ -1,8 +1,6 @@
 """Every modality as one table: sparse for the baselines, and with named columns for other models."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +10,7 @@ from crossward.cohort.examples import Examples
 from crossward.data.schema import STATIC_PREFIX
 from crossward.errors import InputError
 from crossward.preprocessing.features import AnyModality, Features
+from crossward.preprocessing.matrices import beside, piled
 from crossward.preprocessing.modalities.base import CacheFolder, each
 from crossward.preprocessing.summaries import OfCounts, summary_matrix, value_columns
 
@@ -25,17 +24,16 @@ def design_blocks(
     examples: Examples, features: Features, of_counts: OfCounts, offset: float = 0.0
 ) -> list[sparse.csr_matrix]:
     """A block of columns for the record and each modality. What is absent is zero."""
-    parts = []
-    for part in examples.parts():
-        blocks = [summary_matrix(part, features.vocabulary, of_counts, offset)]
-        for modality, table in features.recordings(part):
-            blocks.append(recording_block(modality, table, len(part), part.cache, offset))
-        parts.append(blocks)
-    return [stacked(sparse.vstack, same) for same in zip(*parts, strict=True)]
-
-
-def stacked(stack: Callable[..., Any], blocks: Sequence[sparse.csr_matrix]) -> sparse.csr_matrix:
-    return stack(blocks, format="csr") if len(blocks) > 1 else blocks[0]
+    record = (
+        summary_matrix(part, features.vocabulary, of_counts, offset) for part in examples.parts()
+    )
+    return [
+        piled(record, examples.spill),
+        *(
+            recording_block(modality, table, len(examples), examples.cache, offset)
+            for modality, table in features.recordings(examples)
+        ),
+    ]
 
 
 def tree_blocks(examples: Examples, features: Features) -> list[sparse.csr_matrix]:
@@ -74,7 +72,7 @@ def with_absences(
 
     So a baseline, like a network, has met a site that lacks one.
     """
-    whole = sparse.hstack(blocks, format="csr")
+    whole = beside(blocks)
     has = np.stack([block.getnnz(axis=1) > 0 for block in blocks], axis=1)
     rows = np.flatnonzero(has.sum(1) > 1)
     if not len(rows):

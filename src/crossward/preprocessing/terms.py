@@ -9,8 +9,9 @@ from scipy import sparse
 from crossward.cohort.examples import Examples
 from crossward.data.schema import STATIC_PREFIX
 from crossward.preprocessing.features import Features
+from crossward.preprocessing.matrices import piled
 from crossward.preprocessing.summaries import Summaries, Values, summarised_once
-from crossward.preprocessing.tables import recording_block, stacked, width_of
+from crossward.preprocessing.tables import recording_block, width_of
 from crossward.preprocessing.vocabulary import Vocabulary, positions_by
 from crossward.settings import MIN_CELL_COUNT
 
@@ -93,7 +94,7 @@ class Terms:
 
     def knot_weights(self, examples: Examples) -> sparse.csr_matrix:
         """Rows x the knots of all terms. Times the effects at the knots, it gives each row's total."""
-        return stacked(sparse.vstack, list(map(self._knot_weights, examples.parts())))
+        return piled(map(self._knot_weights, examples.parts()), examples.spill)
 
     def _knot_weights(self, examples: Examples) -> sparse.csr_matrix:
         row, term, x = self._entries(examples)

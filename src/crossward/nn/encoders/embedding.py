@@ -194,7 +194,7 @@ class _GroupNorms(torch.autograd.Function):
         return norms.sum()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
         presence, count, value, norms = context.saved_tensors
         _, numeric, summaries, _ = value.shape
         sizes = [len(presence), len(count), numeric, numeric * summaries]

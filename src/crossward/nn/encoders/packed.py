@@ -39,7 +39,7 @@ class Packing(NamedTuple):
         compiles = x.is_cuda and torch.is_grad_enabled() and x.numel() * layers >= WORTH_COMPILING
         return x, cls(edges.int(), int(lengths.max()) + 1, compiles)
 
-    def through(self, block: Block, x: Tensor) -> Tensor:
+    def through(self, block: Any, x: Tensor) -> Tensor:
         begin, finish = _compiled() if self.compiles else (Block.begin, Block.finish)
         query, key, value = begin(block, x).unflatten(1, (3, block.heads, -1)).unbind(1)
         return finish(
