@@ -22,9 +22,9 @@ def fits(monkeypatch):
     """The methods that are fitted to folds, in order."""
     made, score_fold = [], steps.score_fold
 
-    def counted(fit, *arguments):
+    def counted(fit, *arguments, **options):
         made.append(fit.predictor.method)
-        return score_fold(fit, *arguments)
+        return score_fold(fit, *arguments, **options)
 
     monkeypatch.setattr(steps, "score_fold", counted)
     return made

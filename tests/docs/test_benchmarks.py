@@ -53,6 +53,14 @@ SCRIPTS = {
         r"1 simulations of 10 sites.*\n(.* sites covered: #%, #%, #%\n){2}Sites with .*%\n",
     ),
     "scale": ("20000", r"((check|one epoch|predict): .*, # times; .* GB, # times\n){3}"),
+    "commands commands": ("--size 0 --only table", r"(table, 200 stays, [a-z ]+: # m?s\n){12}"),
+    "commands studies": ("--only impact_tbi", r"impact_tbi: # s\n"),
+    "commands busy": ("", r"impact_tbi with every core busy: # times the idle time\n"),
+    "commands trees": (
+        "--only impact_tbi",
+        r"impact_tbi: # s, # times as long as a plain script\n",
+    ),
+    "commands growth": ("--size 0 --only sites", r"Ten times 4 sites: train #, predict # times\n"),
     "kills": ("1", r"[01] kills and \d+ resumptions in mid-fit: the same predictions\n"),
     "speed": (
         "--runs 1 --batch 8 --long-batch 2 --paper-batch 0",
@@ -182,6 +190,8 @@ def stand_in(words, cwd=".", popen=subprocess.Popen, **options):
 
     So the work is done here, and the script measures a process that only repeats the output.
     """
+    if words[0] == "sh":  # which would keep a core from the other tests
+        words = ["sleep", "600"]
     if words[0] == sys.executable:
         with chdir(cwd):
             printed = run_here([str(word) for word in words[1:]])
@@ -193,8 +203,10 @@ def stand_in(words, cwd=".", popen=subprocess.Popen, **options):
 def test_scripts_print_their_measurements(words, public_data, monkeypatch, caplog):
     caplog.set_level(logging.WARNING, "crossward")  # and puts back a level that the script changes
     name = Path(words[0]).stem
-    size, expected = SCRIPTS[" ".join([name, *words[1:2] * (name in ("censoring", "adapting"))])]
-    lay_out_a_part(words, public_data)
+    size, expected = SCRIPTS[
+        " ".join([name, *words[1:2] * (name in ("censoring", "adapting", "commands"))])
+    ]
+    lay_out_a_part([*words, *["benchmarks/impact_tbi.yaml"] * (name == "commands")], public_data)
     if name == "kills":  # only the run that is killed needs a process, and all must train alike
         monkeypatch.setattr("crossward.api.prepare.load_study", crossward.load_study)
         monkeypatch.setattr("crossward.fitting.selection.inner_folds", inner_folds)
@@ -211,10 +223,12 @@ def test_scripts_print_their_measurements(words, public_data, monkeypatch, caplo
             crossward, "study_from_frames", lambda *a, **k: make(*a, **k).changed(BRIEFEST)
         )
     monkeypatch.setattr("crossward.evaluation.scoring.RESAMPLES", 50)
-    if name in ("survival_rivals", "adapting"):
+    if name in ("survival_rivals", "adapting", "commands"):
         monkeypatch.setattr("crossward.fitting.steps.outer_folds", first_fold)
         monkeypatch.setattr("hazardous.SurvivalBoost", partial(SurvivalBoost, n_iter=2))
-    kept = {"planted": 3, "survival_rivals": 3, "censoring": 2, "warehouse": 2}.get(name, 1)
+    kept = {"planted": 3, "survival_rivals": 3, "censoring": 2, "warehouse": 2, "commands": 2}.get(
+        name, 1
+    )
     if name == "adapting":
         kept = {"gain": 4, "unlabelled": 3}.get(words[1], 2)
     printed = run_here([*words[:kept], *size.split()])

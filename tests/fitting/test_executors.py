@@ -8,15 +8,19 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
+import time
 from contextlib import ExitStack
 
 import polars as pl
+import psutil
 import pytest
 from distributed import Client
 
 import crossward
-from crossward import InputError
-from crossward.fitting import executors
+from crossward import InputError, machine
+from crossward.fitting import executors, workers
+from crossward.fitting.steps import Experiment, Step
 from crossward.outputs import checksum, files_under
 from helpers import ROOT, command, free_port, predictions
 
@@ -110,3 +114,68 @@ def test_a_disk_that_takes_no_more_gives_a_clear_error_and_leaves_earlier_output
     assert "free space" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
     assert outputs() == before
+
+
+@pytest.mark.slow
+def test_by_default_every_core_works_and_a_worker_that_dies_changes_nothing(
+    simulated, finished, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(workers, "cores", lambda: 2)
+    turns, taken = executors.Agenda.turns, []
+
+    def with_a_kill(agenda):
+        """This process waits for the worker's first step, and the worker is killed before its second."""
+        is_here = threading.current_thread() is threading.main_thread()
+        while is_here and len(taken) < 2:
+            time.sleep(0.05)
+        for step in turns(agenda):
+            if not is_here and taken:
+                for child in psutil.Process().children():
+                    if "LokyProcess" in str(child.cmdline()):
+                        child.kill()
+            taken.append(is_here)
+            yield step
+
+    monkeypatch.setattr(executors.Agenda, "turns", with_a_kill)
+    methods = ["practice_invariant", "supervised"]
+    crossward.run(simulated, tmp_path, methods=methods)
+    assert taken.count(False) == 2
+    assert predictions(tmp_path).equals(
+        predictions(finished).filter(pl.col("method").is_in(methods))
+    )
+
+
+def test_jobs_follow_the_cores_and_the_memory(simulated, examples, monkeypatch):
+    study = crossward.load_study(simulated).on_device("cpu")
+    monkeypatch.setattr(workers, "cores", lambda: 16)
+
+    def jobs(gigabytes, settings=study, **given):
+        monkeypatch.setattr(workers, "free_memory", lambda: int(gigabytes * 1e9))
+        return workers.Resources(**given).jobs_for(Experiment(examples, settings))
+
+    assert [jobs(100), jobs(3), jobs(0.1), jobs(0.1, jobs=5), jobs(100, threads=4)] == [
+        16,
+        4,
+        1,
+        5,
+        4,
+    ]
+    assert jobs(100, study.with_options(network={"size": "large"})) == 2
+
+
+def test_a_containers_limit_counts_as_the_memory(tmp_path, monkeypatch):
+    (tmp_path / "limit").write_text("5000\n")
+    (tmp_path / "stat").write_text("anon 1200\nfile 3000\n")
+    monkeypatch.setattr(machine, "CGROUPS", [(tmp_path / "limit", tmp_path / "stat", "anon")])
+    assert machine.free_memory() == 3800
+    (tmp_path / "limit").write_text("max\n")
+    assert machine.free_memory() > 10**6
+
+
+def test_each_process_keeps_to_a_fold_and_then_helps_with_another():
+    steps = [Step(method, fold, 0) for fold in "ab" for method in "xyz"]
+    agenda = executors.Agenda(dict.fromkeys(steps, 1.0))
+    first, second = agenda.turns(), agenda.turns()
+    assert (next(first), next(second)) == (steps[0], steps[3])
+    assert [*first] == [*steps[1:3], *steps[4:]]
+    assert not [*second]

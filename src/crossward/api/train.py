@@ -1,7 +1,9 @@
 """`crossward train`."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,7 @@ from crossward.fitting import distributed
 from crossward.fitting.cache import Cache
 from crossward.fitting.ensembles import Fit
 from crossward.fitting.steps import Experiment, Step
-from crossward.machine import Threads, using_threads
+from crossward.machine import Threads, cores, using_threads
 from crossward.methods.registry import RECOMMENDED, expand, get_method, is_outside
 from crossward.metrics.site_prior import SitePrior
 from crossward.model.inputs import InputDefinitions
@@ -40,6 +42,9 @@ from crossward.preprocessing.coverage import known_by_row
 from crossward.preprocessing.vocabulary import numeric_scales
 from crossward.progress import Progress
 from crossward.study import Study
+
+# These have no random state in common, so the fits for the prior can go on beside the model's own.
+SIDE_BY_SIDE = ("boosted_trees", "logistic", "additive")
 
 
 @type_checked
@@ -93,12 +98,16 @@ def train(
         for tuning in tunings:
             with progress.step(str(tuning), experiment.cost(tuning)) as update:
                 experiment.take(tuning, update)
+        prior = None
+        if step.method in SIDE_BY_SIDE and cores() > 1:
+            thread = stack.enter_context(ThreadPoolExecutor(1))
+            prior = thread.submit(copy_context().run, experiment.learning_prior(step.method))
         with progress.step(str(step), experiment.cost(step)) as update:
             if scratch and processes > 1:
                 fit = distributed.fit_together(experiment, step, scratch, update)
             else:
                 fit = experiment.fit(step, update)
-        model = model_of(fit, experiment.prior(fit), prepared)
+        model = model_of(fit, prior.result() if prior else experiment.prior(fit), prepared)
         if out is not None and work:
             model.save(out)
             shutil.rmtree(work / "fits", ignore_errors=True)

@@ -108,7 +108,9 @@ def run(
     ] = None,
     seeds: Annotated[int | None, typer.Option(help="How many times to repeat each fit.")] = None,
     device: Device = None,
-    jobs: Annotated[int | None, typer.Option(help="How many fits to run at once on this machine.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(help="How many fits to run at once. By default, one a core.")
+    ] = None,
     scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
     threads: Annotated[int | None, typer.Option(help="Threads for each fit.")] = None,
 ) -> None:

@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -161,11 +161,16 @@ class Experiment:
         """For the model that is saved."""
         if found := fit.notes.get("prior"):
             return SitePrior(*found)
-        method = get_method(fit.predictor.method)
-        settings = self._settings(method.name, None)
-        return learn_prior(
-            method, self.view(None).visible, settings, self.cache, calendar=self.calendar
+        return self.learning_prior(fit.predictor.method)()
+
+    def learning_prior(self, method: str) -> Callable[[], SitePrior]:
+        given = (
+            get_method(method),
+            self.view(None).visible,
+            self._settings(method, None),
+            self.cache,
         )
+        return partial(learn_prior, *given, calendar=self.calendar)
 
     def tuned(self, method: str, held_out: str | None) -> Tuned | None:
         step = self.steps(method, held_out)[0]

@@ -32,7 +32,7 @@ from crossward.nn.fine_tuning import fine_tuned
 from crossward.nn.network import Network
 from crossward.nn.objectives import Objective
 from crossward.nn.objectives.supervised import SupervisedRisk
-from crossward.nn.problems import Labelled, OutcomeProblem, PretrainingProblem
+from crossward.nn.problems import Labelled, OutcomeProblem, PretrainingProblem, laid_out
 from crossward.nn.randomisation import PracticeNoise
 from crossward.nn.settings import NetworkSettings, TrainingSettings
 from crossward.nn.trainer import History, minimise
@@ -43,6 +43,7 @@ from crossward.preprocessing.tokens import T, Tokeniser, map_tokens, write_token
 from crossward.settings import validated
 
 WEIGHTS = "network.safetensors"
+TOKENS_EXPLAINED = 250_000  # at once
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,15 @@ class NeuralPredictor(Predictor):
     network: Network
 
     def predict(self, examples: Examples) -> Prediction:
-        batches = partial(Batches, examples, self.features, self.tokeniser)
-        source = examples.remembered((self.features.key, self.tokeniser.key), batches, briefly=True)
+        def make() -> Source:
+            source, network = Batches(examples, self.features, self.tokeniser), self.network
+            is_many = source.rows > network.rows_at_once and network.mean.dtype == torch.float32
+            return (
+                laid_out(source, network, "float32") if is_many and not network.is_large else source
+            )
+
+        key = self.features.key, self.tokeniser.key, self.network.device
+        source = examples.remembered(key, make, briefly=True)
         with sharing(False), _running(self.network):
             h, logits = self.network.infer(source)
         return Prediction(logits.numpy(), h.numpy())
@@ -65,7 +73,10 @@ class NeuralPredictor(Predictor):
         codes = pl.Series(self.features.vocabulary.codes, dtype=pl.String)
         self.network.eval()
         weights = torch.tensor(direction, dtype=torch.float32)
-        for rows in torch.arange(source.rows).split(self.network.rows_at_once):
+        at_once = TOKENS_EXPLAINED * source.rows // max(len(source.tokens.row), 1)
+        for rows in torch.arange(source.rows).split(
+            max(1, min(at_once, self.network.rows_at_once))
+        ):
             batch = source.take(rows)
             with _running(self.network, strict=False):
                 value, measured = token_contributions(self.network, batch, weights)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from crossward.nn.batch import Batch
+from crossward.nn.encoders.record import PerCodeEncoder
 from crossward.nn.network import Network
 
 STEPS = 16
@@ -17,13 +18,23 @@ def token_contributions(network: Network, batch: Batch, direction: Tensor) -> tu
         blank = getattr(network.encoder, "blank", 0.0)  # the token that says nothing
         whole = network.embedding(tokens) - blank
         measured = network.embedding.measured(tokens) - blank
-    gradient = torch.zeros_like(whole)
+    # This encoder begins by adding up each row's tokens, so they all have the gradient of their sum.
+    is_sum, encoder = isinstance(network.encoder, PerCodeEncoder), network.encoder
+    end = (
+        whole.new_zeros(tokens.rows, whole.shape[1]).index_add_(0, tokens.row, whole)
+        if is_sum
+        else whole
+    )
+    gradient = torch.zeros_like(end)
     for node, weight in zip(*np.polynomial.legendre.leggauss(STEPS), strict=True):
-        x = (blank + whole * float(node + 1) / 2).requires_grad_()
+        x = (blank + end * float(node + 1) / 2).requires_grad_()
         with torch.enable_grad():
-            logits = network.read(network.fuse(network.encoder(x, tokens), Batch(tokens)))[1]
+            record = encoder.from_sum(x) if is_sum else encoder(x, tokens)
+            logits = network.read(network.fuse(record, Batch(tokens)))[1]
             gradient += torch.autograd.grad((logits * direction).sum(), x)[0] * float(weight) / 2
-    return (gradient * (whole - measured)).sum(1).cpu(), (gradient * measured).sum(1).cpu()
+    gradient = gradient.index_select(0, tokens.row) if is_sum else gradient
+    of_whole, of_measured = (torch.linalg.vecdot(gradient, own).cpu() for own in (whole, measured))
+    return of_whole - of_measured, of_measured
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Iterable, Mapping
+from functools import lru_cache
 
 import polars as pl
 
@@ -30,13 +31,24 @@ def header_key(name: str) -> str:
 
 
 def find_column(names: Iterable[str], wanted: str) -> str | None:
-    return next((name for name in names if header_key(name) == header_key(wanted)), None)
+    return _by_key(tuple(names)).get(header_key(wanted))
+
+
+@lru_cache(maxsize=32)
+def _by_key(names: tuple[str, ...]) -> dict[str, str]:
+    """A wide table is searched once for each of its columns."""
+    return {header_key(name): name for name in reversed(names)}
 
 
 def unit_column(names: Iterable[str], variable: str) -> str | None:
     """The column beside a variable that states its unit, as `crp_unit` does for `crp`."""
-    wanted = [f"{header_key(variable)}_{ending}" for ending in ("unit", "units", "uom")]
-    return next((name for name in names if header_key(name) in wanted), None)
+    keys = _by_key(tuple(names))
+    return next(
+        filter(
+            None, (keys.get(f"{header_key(variable)}_{end}") for end in ("unit", "units", "uom"))
+        ),
+        None,
+    )
 
 
 def map_columns(
