@@ -7,6 +7,7 @@ PART is `commands`, `studies`, `busy`, `trees` or `growth`. `--release` is a che
 """
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -179,17 +180,26 @@ def trees(folder: Path, given: Any) -> Iterator[str]:
 
 def growth(folder: Path, given: Any) -> Iterator[str]:
     usual = {"columns": 20, "sites": 4, "stays": max(400, int(5000 * given.size))}
-    for what in given.only or usual:
-        start, found = (
-            usual | ({"columns": max(3, int(200 * given.size))} if what == "columns" else {}),
-            [],
-        )
+    wide = {
+        "columns": max(3, int(200 * given.size)),
+        "sites": 2,
+        "stays": max(400, usual["stays"] // 5),
+    }
+    for what, method in itertools.product(
+        given.only or usual, ("boosted_trees", "practice_invariant")
+    ):
+        start, found = wide if what == "columns" else usual, []
         for times in (1, 10):
-            study = made_up(own := folder / f"{what}{times}", **start | {what: times * start[what]})
-            steps = f"train {study} --out model", f"predict model {study} --out risks.csv"
+            study = made_up(
+                own := folder / f"{what}{times}{method}", **start | {what: times * start[what]}
+            )
+            steps = (
+                f"train {study} --method {method} --out model",
+                f"predict model {study} --out risks.csv",
+            )
             found.append(np.array([seconds(words, own) for words in steps]))
         to_train, to_predict = found[1] / found[0]
-        yield f"Ten times {start[what]:,} {what}: train {to_train:.1f}, predict {to_predict:.1f} times"
+        yield f"Ten times {start[what]:,} {what}, {method}: train {to_train:.1f}, predict {to_predict:.1f}"
 
 
 def main() -> None:

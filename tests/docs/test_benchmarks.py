@@ -60,7 +60,10 @@ SCRIPTS = {
         "--only impact_tbi",
         r"impact_tbi: # s, # times as long as a plain script\n",
     ),
-    "commands growth": ("--size 0 --only sites", r"Ten times 4 sites: train #, predict # times\n"),
+    "commands growth": (
+        "--size 0 --only sites",
+        r"(Ten times 4 sites, \w+: train #, predict #\n){2}",
+    ),
     "kills": ("1", r"[01] kills and \d+ resumptions in mid-fit: the same predictions\n"),
     "speed": (
         "--runs 1 --batch 8 --long-batch 2 --paper-batch 0",

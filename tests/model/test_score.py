@@ -277,7 +277,7 @@ def test_a_model_that_needs_no_network_scores_without_torch(tmp_path, monkeypatc
         "supervised",
     )
     model.save(tmp_path)
-    script = "import crossward, sys; m = crossward.Model.load('.'); print(m.score(m.example_record(), explain=True)['status'], 'torch' in sys.modules)"
+    script = "import crossward, sys; m = crossward.Model.load('.'); print(m.score(m.example_record(), explain=True)['status'], any(slow in sys.modules for slow in ('torch', 'sklearn', 'scipy.stats')))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split() == [
         b"scored",
         b"False",

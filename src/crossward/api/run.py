@@ -29,7 +29,6 @@ from crossward.fitting.executors import take_all
 from crossward.fitting.steps import Experiment, Step
 from crossward.fitting.workers import Resources, Workers
 from crossward.machine import using_threads
-from crossward.methods.scikit_learn import as_methods
 from crossward.outputs import OutputFolder, jsonable, scratch_in
 from crossward.report.table_files import write_tables
 from crossward.settings import validated
@@ -61,7 +60,11 @@ def run(
     `estimators` are scikit-learn estimators by name. They are scored beside the methods, and are not
     saved.
     """
-    others = as_methods(estimators or {})
+    others = {}
+    if estimators:
+        from crossward.methods.scikit_learn import as_methods  # which is slow to import
+
+        others = as_methods(estimators)
     if methods is not None and others:
         methods = [
             m for m in ([methods] if isinstance(methods, str) else methods) if m not in others

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import stats
+import scipy
 
 from crossward.cohort.examples import Examples
 from crossward.cohort.unit_clashes import clashes_with_model
@@ -93,13 +93,13 @@ def input_changes(usual: Reference, site: Examples, false_alarms: float) -> list
 def mean_p_value(change: Any, sd: Any, n: Any, other_n: Any) -> Any:
     """For a difference of means. Callers give the larger SD, which is cautious on skewed data."""
     error = np.maximum(sd, 1e-9) * np.sqrt(1 / n + 1 / other_n)
-    return 2 * stats.t.sf(np.abs(change) / error, np.maximum(np.minimum(n, other_n) - 1, 1))
+    return 2 * scipy.stats.t.sf(np.abs(change) / error, np.maximum(np.minimum(n, other_n) - 1, 1))
 
 
 def _share_p_value(share: Any, n: Any, new_share: Any, new_n: Any) -> np.ndarray:
     """Fisher's exact test."""
     having = np.round(new_share * new_n)
-    draws = stats.hypergeom(n + new_n, np.round(share * n) + having, new_n)
+    draws = scipy.stats.hypergeom(n + new_n, np.round(share * n) + having, new_n)
     return 2 * np.minimum(draws.cdf(having), draws.sf(having - 1))
 
 

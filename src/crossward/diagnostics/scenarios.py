@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.stats import rankdata
+import scipy
 
 from crossward.cohort.examples import RECORD, Examples
 from crossward.data.schema import STATIC_PREFIX
@@ -103,7 +103,7 @@ def _ordering(examples: Examples, risk: np.ndarray) -> Iterator[Scenario]:
         stays.inputs.drop_nulls("hours").group_by("code").agg(pl.col("row").n_unique() / len(stays))
     )
     codes = shares.filter(pl.col("row") < ROUTINE)["code"].to_list()
-    looks_ill = rankdata(risk) / len(risk)
+    looks_ill = scipy.stats.rankdata(risk) / len(risk)
     for who, spared in (("well", 1 - looks_ill), ("ill", looks_ill)) if codes else ():
         for most in (0.5, 1.0):
             inputs = ordered_by_impression(examples.events, codes, 1 - most * spared)

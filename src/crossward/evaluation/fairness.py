@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.stats import norm
+from scipy.special import ndtri
 
 from crossward.evaluation.shapes import Disparity
 from crossward.metrics.estimates import Estimate
@@ -32,7 +32,7 @@ def disparities(subgroups: dict[str, dict[str, Any]]) -> list[Disparity]:
             for name in own
             if level != largest and name in figures[largest]
         ]
-    found, strictness = [], norm.isf(0.025 / max(len(pairs), 1)) / norm.isf(0.025)
+    found, strictness = [], ndtri(0.025 / max(len(pairs), 1)) / ndtri(0.025)
     for column, level, reference, name, first, second in pairs:
         to, back = (np.log, np.exp) if name in RATIOS else (np.positive, np.positive)
         (a, a_low, a_high), (b, b_low, b_high) = (

@@ -3,18 +3,21 @@
 import itertools
 import zlib
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from crossward.evaluation.shapes import Difference, Loss, MethodScores, Scores
+from crossward.machine import threads_for
 from crossward.metrics.bootstrap import RESAMPLES, interval, resample_scores
 from crossward.metrics.concordance import small_sample_interval
 from crossward.outcomes.base import Outcome
 from crossward.settings import MIN_CELL_COUNT, SMALL_SAMPLE
 
 SPLITS = ("internal", "external")
+MOST_THREADS = 4
 
 
 class Bootstrap:
@@ -39,13 +42,13 @@ class Bootstrap:
         # (method, split, site) to seeds x scores x (estimate, resamples)
         self.replicates: dict[tuple[str, str, str], np.ndarray] = {}
         self.floors: dict[tuple[str, str, str], float] = {}
-        for site in predictions["site"].unique(maintain_order=True):
-            parts = [self.rows[split, site] for split in SPLITS if (split, site) in self.rows]
-            self._resample(
-                site, pl.concat(parts), np.random.default_rng([seed, zlib.crc32(site.encode())])
-            )
+        sites = predictions["site"].unique(maintain_order=True)
+        with ThreadPoolExecutor(threads_for(min(len(sites), MOST_THREADS))) as threads:
+            list(threads.map(self._resample, sites))
 
-    def _resample(self, site: str, rows: pl.DataFrame, random: np.random.Generator) -> None:
+    def _resample(self, site: str) -> None:
+        rows = pl.concat(self.rows[split, site] for split in SPLITS if (split, site) in self.rows)
+        random = np.random.default_rng([self._seed, zlib.crc32(site.encode())])
         fits = rows.partition_by("method", "split", "seed", "held_out", as_dict=True)
         outcome = self.outcome
         samples = [outcome.sample(fit) for fit in fits.values()]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -129,7 +129,7 @@ class Ensemble(Predictor):
             (own := folder / f"{one.method}_{number}").mkdir()
             one.predictor.save(own)
             if one.vocabulary:
-                (own / VOCABULARY).write_text(json.dumps(asdict(one.vocabulary)), "utf-8")
+                (own / VOCABULARY).write_text(json.dumps(one.vocabulary.to_json()), "utf-8")
             members.append(
                 {
                     "method": one.method,

@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from sklearn.model_selection import StratifiedKFold
 
 from crossward.metrics.recalibration import Calibrator
 from crossward.metrics.site_prior import SitePrior
@@ -56,6 +55,8 @@ class LocalRows:
 
     def folds(self, count: int) -> list[np.ndarray]:
         """For each fold, which rows are left out. A subject's rows stay together."""
+        from sklearn.model_selection import StratifiedKFold
+
         subject = np.unique(self.rows["subject"].to_numpy(), return_inverse=True)[1]
         stratum = np.zeros(subject.max() + 1, int)
         np.maximum.at(stratum, subject, self.judge.stratum(self.rows["label"]).to_numpy())

@@ -89,6 +89,7 @@ class Workers:
         self._modules = [
             "crossward.fitting.executors",
             *["crossward.methods.neural"] * _has_networks(settings),
+            "lightgbm",
         ]
         self._threads = resources.threads_for(settings).exact
         self._pools = [self._started()] if resources.most_jobs(settings) > 1 else []

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from crossward.metrics.estimates import SCALES, Estimate, Subjects
 
@@ -37,7 +37,7 @@ def of_a_ratio(
     if common * sizes.min() < FEWEST_EXPECTED * dispersion:
         return Limits(value, np.nan, np.nan)
     error = POWER * common ** (POWER - 1 / 2) * np.sqrt(dispersion * (1 / sizes).sum())
-    ends = before**POWER + np.array([-1, 1]) * stats.norm.isf(chance / 2) * error
+    ends = before**POWER + np.array([-1, 1]) * scipy.stats.norm.isf(chance / 2) * error
     return Limits(value, *(ends.clip(0) ** (1 / POWER)).tolist())
 
 
@@ -46,7 +46,7 @@ def of_an_estimate(
 ) -> Limits:
     """A few rows can understate their own error, so it is at least what the baseline's implies."""
     own = np.fmax(after["se"] ** 2, before["se"] ** 2 * sizes[0] / sizes[1])
-    half = stats.t.isf(chance / 2, min(sizes) - 1) * np.sqrt(before["se"] ** 2 + own)
+    half = scipy.stats.t.isf(chance / 2, min(sizes) - 1) * np.sqrt(before["se"] ** 2 + own)
     to, back = SCALES[scale]
     with np.errstate(all="ignore"):
         return Limits(after["value"], *back(to(before["value"]) + np.array([-half, half])).tolist())

@@ -4,12 +4,6 @@ import warnings
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score
-from sklearn.neural_network import MLPClassifier
-from sklearn.preprocessing import StandardScaler
-from sklearn.utils.class_weight import compute_sample_weight
 
 from crossward.metrics.estimates import one_row_each
 from crossward.settings import MIN_CELL_COUNT
@@ -28,6 +22,13 @@ def probe(h: np.ndarray, environment: np.ndarray, subject: np.ndarray) -> dict[s
 
     One row is drawn for each subject, so a probe cannot score by recognising a patient.
     """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import balanced_accuracy_score
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.utils.class_weight import compute_sample_weight
+
     rows = one_row_each(subject, MOST_ROWS)
     names, counts = np.unique(environment[rows], return_counts=True)
     names = names[counts >= FEWEST_SUBJECTS]

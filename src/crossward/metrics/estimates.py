@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from scipy.special import expit, logit
-from scipy.stats import t
+from scipy.special import expit, logit, stdtrit
 from typing_extensions import TypedDict
 
 # NaN where it is undefined, which results.json has as null. mypy would want a test before each sum.
@@ -86,7 +85,7 @@ class Subjects:
 
 def estimate(centre: float, error: float, freedom: float, scale: str = "plain") -> Estimate:
     """`centre` and `error` are on the given scale. The value and its interval are not."""
-    half = t.ppf(0.975, max(freedom, 1)) * error
+    half = stdtrit(max(freedom, 1), 0.975) * error
     with np.errstate(over="ignore"):
         value, low, high = SCALES[scale][1](centre + np.array([0, -half, half])).tolist()
     return {"value": value, "low": low, "high": high, "se": float(error)}

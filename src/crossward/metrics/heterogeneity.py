@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtrc
 
 
 class Differences(NamedTuple):
@@ -27,7 +27,7 @@ class Differences(NamedTuple):
 
     @property
     def p_value(self) -> np.ndarray:
-        return chi2.sf(self.q, self.freedom)
+        return chdtrc(self.freedom, self.q)
 
     def spread(self, caution: float = 1.0) -> np.ndarray:
         """DerSimonian and Laird's tau, after taking off `caution` times what chance would give."""

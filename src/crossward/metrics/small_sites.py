@@ -8,7 +8,7 @@ or None if the site says nothing of that figure.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 from scipy.special import expit
 
 from crossward.metrics.calibration import log_odds
@@ -87,7 +87,7 @@ def tabulated(likelihood: Likelihood) -> dict[str, list[float]]:
 
 def from_table(score: list[float], information: list[float]) -> Likelihood:
     """Their ratio and the log of the information are smooth, where they themselves span many sizes."""
-    spline = CubicSpline(
+    spline = scipy.interpolate.CubicSpline(
         GUESSES, np.transpose([np.arcsinh(np.divide(score, information)), np.log(information)])
     )
 

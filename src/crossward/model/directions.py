@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import polars as pl
-from scipy.stats import spearmanr
+import scipy
 
 from crossward.cohort.examples import Examples
 from crossward.preprocessing.terms import SUMMARIES, readings_by_code
@@ -50,7 +50,7 @@ def directions(parts: pl.DataFrame, examples: Examples, vocabulary: Vocabulary) 
 
 
 def _trend(x: np.ndarray, part: np.ndarray) -> str:
-    correlation = spearmanr(x, part).statistic
+    correlation = scipy.stats.spearmanr(x, part).statistic
     if len(np.unique(x)) == 2:
         return f"higher for {x.max() if correlation > 0 else x.min():g}"
     if abs(correlation) < STEADY:

@@ -1,7 +1,7 @@
 """The vocabulary, the modalities and the outcome: all that turns examples into numbers."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ class Features:
                 modality["settings"]["pretrained"] = saved = f"{modality['kind']}_backbone"
                 backbones.save(modality["kind"], place, folder / saved)
         content = {
-            "vocabulary": asdict(self.vocabulary),
+            "vocabulary": self.vocabulary.to_json(),
             "modalities": described,
             "outcome": self.outcome.to_json(),
         }

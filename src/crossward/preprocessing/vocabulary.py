@@ -3,9 +3,9 @@
 import hashlib
 import json
 from collections.abc import Container, Iterator
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -84,9 +84,12 @@ class Vocabulary:
             span=max(hours.quantile(reach) or 0.0, 1.0),
         )
 
+    def to_json(self) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(astuple(self)).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([*self.to_json().values()]).encode()).hexdigest()
 
     @cached_property
     def scale_of(self) -> dict[str, tuple[list[float], list[float]]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.io import wavfile
+import scipy
 
 from crossward.extensions import optional
 
@@ -163,7 +163,7 @@ def _wav(path: Path, span: Span, names: list[str], _: float | None) -> Iterator[
     """WAV has no physical unit, so full scale is 1."""
     if path.stat().st_size > 2 * MOST_SAMPLES:
         raise ValueError("it is over the limit of 4 GB")
-    rate, samples = wavfile.read(path, mmap=_can_be_mapped(path))
+    rate, samples = scipy.io.wavfile.read(path, mmap=_can_be_mapped(path))
     half = 2 ** (8 * samples.itemsize - 1) if samples.dtype.kind in "iu" else 1
     for channel in _columns(samples, span, names, rate):
         yield channel._replace(values=channel.values / half - (samples.dtype.kind == "u"))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crossward.nn.batch import Tokens, TokenSpace
+from crossward.nn.batch import Tokens, TokenSpace, runs
 from crossward.nn.table import Table, by_code, is_dense, values_by_code
 
 VALUE_RANGE = 2.5
@@ -128,19 +128,34 @@ class TokenEmbedding(nn.Module):
         return x.index_add(0, index, values.to(x.dtype))
 
     def _of_values(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
-        """Which tokens have values, and their vectors. A weight matrix for each token would not fit."""
-        code = tokens.code
-        if not len(numeric := (code < self.space.numeric).nonzero().squeeze(1)):
-            return numeric, self.presence[:0]
-        ordered, order = code[numeric].sort(stable=True)
-        index = numeric[order]
+        """Which tokens have values, and their vectors.
+
+        A weight matrix for each token would not fit, so each code's tokens fill blocks that share one.
+        """
+        code, (_, numeric, summaries) = tokens.code, self.space
+        if not len(index := (code < numeric).nonzero().squeeze(1)):
+            return index, self.presence[:0]
+        ordered, order = code[index].sort(stable=True)
         present, counts = ordered.unique_consecutive(return_counts=True)
+        size = -(-len(index := index[order]) // len(present))
+        blocks = -(-counts // size)
+        owner, place = (
+            present.repeat_interleave(blocks),
+            runs(size * (blocks.cumsum(0) - blocks), counts)[1],
+        )
         pieces = value_pieces(
             tokens.values.index_select(0, index).to(self.value.dtype), dim=1
         ).flatten(1)
-        weights = self.value.index_select(1, present).transpose(0, 1).flatten(1, 2).unbind()
-        parts = [p @ w for p, w in zip(pieces.split(counts.tolist()), weights, strict=True)]
-        return index, torch.cat(parts)
+        pieces = pieces.new_zeros(len(owner) * size, pieces.shape[1]).index_copy_(0, place, pieces)
+        lines = owner[:, None] + numeric * torch.arange(VALUE_PIECES, device=code.device)
+        weights = (
+            self.value.flatten(0, 1)
+            .index_select(0, lines.flatten())
+            .view(len(owner), VALUE_PIECES * summaries, -1)
+        )
+        return index, (pieces.view(len(owner), size, -1) @ weights).flatten(0, 1).index_select(
+            0, place
+        )
 
     def summed(self, tokens: Tokens) -> Tensor:
         """The sum of each row's vectors, where tokens have no time and a row has each code once."""

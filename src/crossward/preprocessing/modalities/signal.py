@@ -6,8 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 import polars as pl
-from scipy import signal, stats
-from scipy.signal import get_window, resample_poly
+import scipy  # which loads its slow parts only when they are used
 
 from crossward.data.media.recording import Recording
 from crossward.data.media.signals import Channel
@@ -178,7 +177,7 @@ def resampled(channel: Channel, rate: float) -> np.ndarray:
         return channel.values
     gap, position = np.isnan(channel.values), np.arange(len(channel.values))
     bridged = np.interp(position, position[~gap], channel.values[~gap])
-    values = resample_poly(
+    values = scipy.signal.resample_poly(
         bridged - bridged.mean(), ratio.numerator, ratio.denominator, padtype="edge"
     )
     in_gap = np.interp(np.arange(len(values)) / float(ratio), position, gap) > 0
@@ -198,7 +197,7 @@ def split(wave: np.ndarray, samples: int) -> np.ndarray:
 def band_energies(pieces: np.ndarray) -> np.ndarray:
     """Pieces x channels x bands x frames, in triangular bands evenly spaced in log frequency."""
     frames = np.lib.stride_tricks.sliding_window_view(pieces, WINDOW, axis=2)[:, :, ::HOP]
-    frames = (frames - frames.mean(3, keepdims=True)) * get_window("hann", WINDOW)
+    frames = (frames - frames.mean(3, keepdims=True)) * scipy.signal.get_window("hann", WINDOW)
     power = np.abs(np.fft.rfft(frames)) ** 2 / WINDOW**2
     centres = np.geomspace(3, WINDOW / 2, BANDS + 1) - 2
     distance = np.abs(np.arange(power.shape[3])[:, None] - centres[:-1]) / np.maximum(
@@ -213,24 +212,31 @@ def describe_channel(values: np.ndarray, rate: float) -> np.ndarray:
     if len(values) < 16 or values.std() < 1e-12:
         return np.full(LENGTH, np.nan)
     x = (values - values.mean()) / values.std()
-    power = np.abs(np.fft.rfft(x * signal.get_window("hann", len(x)))) ** 2
+    power = np.abs(np.fft.rfft(x * scipy.signal.get_window("hann", len(x)))) ** 2
     edges = np.geomspace(0.002, 0.5, BANDS + 1)
     bands = np.histogram(np.fft.rfftfreq(len(x)), edges, weights=power)[0] / power.sum()
 
     step = max(1, round(rate / 50))
     envelope = np.abs(np.diff(x))[: (len(x) - 1) // step * step].reshape(-1, step).mean(1)
     envelope = envelope - envelope.mean() if len(envelope) else np.zeros(1)
-    echo = signal.correlate(envelope, envelope)[len(envelope) - 1 :] / (envelope @ envelope + 1e-12)
+    echo = scipy.signal.correlate(envelope, envelope)[len(envelope) - 1 :] / (
+        envelope @ envelope + 1e-12
+    )
     # Beats and breaths repeat after a quarter of a second or more.
     shortest = max(1, round(0.25 * rate / step))
     later = echo[shortest:] if len(echo) > shortest else np.zeros(1)
-    peaks, _ = signal.find_peaks(envelope, height=0.4 * envelope.max(), distance=shortest)
+    peaks, _ = scipy.signal.find_peaks(envelope, height=0.4 * envelope.max(), distance=shortest)
     gaps = np.diff(peaks) if len(peaks) > 2 else np.ones(1)
-    shape = [values.mean(), np.log(values.std()), stats.skew(x), np.log(stats.kurtosis(x) + 3)]
+    shape = [
+        values.mean(),
+        np.log(values.std()),
+        scipy.stats.skew(x),
+        np.log(scipy.stats.kurtosis(x) + 3),
+    ]
     rhythm = [
         later.max(),
         np.log(shortest + later.argmax()),
         np.log(gaps.mean()),
-        stats.variation(gaps),
+        scipy.stats.variation(gaps),
     ]
     return np.concatenate([shape, np.log(bands + 1e-9), rhythm])
