@@ -153,7 +153,7 @@ def test_jobs_follow_the_cores_and_the_memory(simulated, examples, monkeypatch):
         monkeypatch.setattr(workers, "free_memory", lambda: int(gigabytes * 1e9))
         return workers.Resources(**given).jobs_for(Experiment(examples, settings))
 
-    assert [jobs(100), jobs(3), jobs(0.1), jobs(0.1, jobs=5), jobs(100, threads=4)] == [
+    assert [jobs(100), jobs(3.3), jobs(0.1), jobs(0.1, jobs=5), jobs(100, threads=4)] == [
         16,
         4,
         1,

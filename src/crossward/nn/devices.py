@@ -1,5 +1,6 @@
 """Where a network runs, and in what precision it trains."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -82,6 +83,7 @@ def graphed(function: Callable[[Tensor], T], weights: nn.Module) -> Callable[[Te
 
     def replay(rows: Tensor) -> T:
         if len(rows) not in graphs:
+            gc.collect()  # an earlier graph must not be freed while this one is captured
             with own_random_state(rows.device):
                 module = _WithWeights(function, weights)
                 graphs[len(rows)] = torch.cuda.make_graphed_callables(

@@ -1,6 +1,7 @@
 """The two things that a network is trained for: the outcome, and a pretraining task."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -111,14 +112,13 @@ class OutcomeProblem:
         moved: Any = (None if own is None else own.to(device) for own in training[1:])
         self.training = Labelled(source, *moved)
         self.validation = validation._replace(source=unseen)
-        self._forward = self._encoded
+        self._replay: Callable[[Tensor], tuple[Tensor, Tensor, Tensor]] | None = None
         if (
             isinstance(source, Tables)
             and device.type == "cuda"
             and network.accumulate == rank_and_size()[1] == 1
         ):
-            replay = graphed(self._encoded, network)
-            self._forward = lambda rows: replay(rows.to(device))
+            self._replay = graphed(self._encoded, network)
 
     @property
     def precision(self) -> str:
@@ -138,7 +138,7 @@ class OutcomeProblem:
     def loss(self, rows: Tensor, ramp: float) -> tuple[Tensor, dict[str, Tensor]]:
         rows = self.training.source.rows_of(rows)
         on_device = rows.to(self.network.device)  # first, since a copy waits for the GPU's queue
-        h, logits, lasso = self._forward(rows)
+        h, logits, lasso = self._replay(on_device) if self._replay else self._encoded(rows)
         with creating_on(h.device):
             return self._loss(on_device, h, logits, lasso, ramp)
 
