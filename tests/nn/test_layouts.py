@@ -26,7 +26,8 @@ def made_up(rows=40, share=0.7):
     row, code = there.nonzero().T.contiguous()
     values = 2 * torch.randn(len(row), SPACE.summaries) * (code < SPACE.numeric)[:, None]
     values[code < 3] = values[code < 3, :1]
-    return Tokens(rows, row, code, values, *torch.rand(2, len(row)), torch.ones(len(row)))
+    count, age = torch.rand(2, len(row))
+    return Tokens(rows, row, code, values, count * (code >= 3), age, torch.ones(len(row)))
 
 
 def with_gradients(module, x):

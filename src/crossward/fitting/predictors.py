@@ -1,6 +1,7 @@
 """Predictors made from others: one that is calibrated, and a weighted mean of several."""
 
 import json
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -41,6 +42,10 @@ class Calibrated(Predictor):
         return Prediction(self.calibrator(np.concatenate(logits)), embedding)
 
     def _checked(self, part: Examples) -> Prediction:
+        # An adapted model asks again for its members' predictions.
+        known = part.remembered("predictions", dict[int, Any])
+        if (entry := known.get(id(self.predictor))) and entry[0]() is self.predictor:
+            return entry[1]
         found = self.predictor.predict(part.blinded())
         if not (isinstance(found, Prediction) and isinstance(found.logits, np.ndarray)):
             raise TrainingError(
@@ -48,6 +53,7 @@ class Calibrated(Predictor):
             )
         if found.logits.shape[:1] != (len(part),) or not np.isfinite(found.logits).all():
             raise TrainingError(f"The method {self.method!r} did not give one finite score a row.")
+        known[id(self.predictor)] = weakref.ref(self.predictor), found
         return found
 
     def attribute(self, examples: Examples, direction: np.ndarray) -> pl.DataFrame:

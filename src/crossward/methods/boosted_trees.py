@@ -44,7 +44,7 @@ class Trees(Predictor):
         return _opened(self.text)
 
     def predict(self, examples: Examples) -> Prediction:
-        """A blend, or an adapted model, asks again for the scores of the same trees."""
+        """A blend opens the same trees from the cache, and asks again for their scores."""
         key = self.features.key, self.text
         return Prediction(
             examples.remembered(

@@ -15,6 +15,7 @@ MOST_CELLS, MOST_ROWS = (
     2**26,
     100_000,
 )  # past both, the tokens are likely to lie on disk, and stay there
+CELLS_AT_ONCE = 2**18
 POOL = 2**20  # random numbers
 
 
@@ -112,12 +113,11 @@ class Tables(Source[Table]):
         start = tokens.row * cells.shape[1]
         for number, own in enumerate((tokens.presence, tokens.count, tokens.age)[: 2 + timed]):
             cells.view(-1).index_copy_(0, start + number * codes + tokens.code, own)
-        numeric = (tokens.code < space.numeric).nonzero().squeeze(1)
-        start, own = start[numeric] + sum(self._sizes[:3]), tokens.code[numeric]
-        for lines, values in zip(line.view(-1, space.summaries).T, tokens.values.T, strict=True):
-            cells.view(-1).index_copy_(
-                0, start + lines.index_select(0, own), values.index_select(0, numeric)
-            )
+        first = torch.zeros_like(code).scatter_reduce(0, line, torch.arange(len(line)), "amax")
+        for rows in torch.arange(tokens.rows).split(max(1, CELLS_AT_ONCE // max(len(line), 1))):
+            values = values_by_code(tokens.take(rows), space.numeric)
+            own = cells[int(rows[0]) : int(rows[-1]) + 1, sum(self._sizes[:3]) :]
+            own.copy_(values if len(code) == len(line) else values.index_select(1, first))
         self.cells, self._code, self._line = (own.to(device) for own in (cells, code, line))
 
     @staticmethod
@@ -133,18 +133,17 @@ class Tables(Source[Table]):
 
 
 def _lines(tokens: Tokens, space: TokenSpace, *, merged: bool) -> tuple[Tensor, Tensor]:
-    """As in a Table. Summaries of one code that have the same random sum are the same."""
+    """As in a Table. It is worth merging the summaries only where most codes have one measurement."""
     code = torch.arange(space.numeric).repeat_interleave(space.summaries)
-    if merged and len(code):
-        weights = torch.rand(len(tokens.code), 1, generator=torch.Generator().manual_seed(0))
-        sums = torch.zeros(space.codes, space.summaries, dtype=torch.float64)
-        for own, values, weight in zip(
-            *(x.split(2**16) for x in (tokens.code, tokens.values, weights)), strict=True
-        ):
-            sums.index_add_(0, own, (values * weight).double())
-        lines, line = torch.stack([code.double(), sums[: space.numeric].flatten()], 1).unique(
-            dim=0, return_inverse=True
-        )
-        if len(lines) < 0.75 * len(code):
+    repeats = (
+        torch.bincount(tokens.code[tokens.count != 0], minlength=space.codes)[: space.numeric] > 0
+    )
+    if merged and len(code) and repeats.sum() < 0.75 * space.numeric:
+        # Summaries of one code that have the same random sum are the same.
+        weights = torch.rand(len(tokens.code), generator=torch.Generator().manual_seed(0)).double()
+        sums = [torch.bincount(tokens.code, weights * own, space.codes) for own in tokens.values.T]
+        keys = torch.stack([code.double(), torch.stack(sums, 1)[: space.numeric].flatten()], 1)
+        lines, line = keys.unique(dim=0, return_inverse=True)
+        if len(lines) < len(code):
             return lines[:, 0].long(), line
     return code, torch.arange(len(code))
