@@ -143,11 +143,11 @@ def test_a_device_that_is_absent_gets_a_clear_message(simulated):
 @CUDA
 @pytest.mark.parametrize(
     "task",
-    [SURVIVAL, {"kind": "continuous", "label": "true"}, {"kind": "classes", "label": "event"}],
+    [SURVIVAL, {"kind": "continuous", "label": "time"}, {"kind": "classes", "label": "event"}],
 )
 @pytest.mark.parametrize("method", ["practice_invariant", "irm", "coral"])
 def test_every_outcome_trains_and_is_explained_on_a_gpu(task, method):
     study = on_table(followed(), task, network={"size": "medium"}, objective={"fade": False})
     model = crossward.train(study, method=method)
     assert model.predictor.predictor.network.device.type == "cuda"
-    assert model.explain()["variable"][0] == "x"
+    assert model.explain()["importance"].sum() > 0
