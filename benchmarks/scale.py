@@ -1,6 +1,6 @@
-"""Ten times the stays: the time and peak memory of `check`, of one epoch, and of `predict`.
+"""Ten times the stays: the time and peak memory of some commands.
 
-Usage: python benchmarks/scale.py [EVENTS]. Memory is read from /proc, so it needs Linux.
+Usage: python benchmarks/scale.py [EVENTS [NAME ...]]. Memory is read from /proc, so it needs Linux.
 """
 
 import math
@@ -22,11 +22,14 @@ data: {path: ., static: [age], events: events*.parquet}
 task: {label: died, predict_at: 72h}
 training: {max_epochs: 1, max_steps: 1000000}
 ensemble: {members: 1}
+trees: {max_trees: 30}
 """
 COMMANDS = {
     "check": ["check", "study.yaml"],
     "one epoch": ["train", "study.yaml", "--method", "practice_invariant", "--out", "model"],
     "predict": ["predict", "model", "study.yaml", "--out", "risks.parquet"],
+    "trees": ["train", "study.yaml", "--method", "boosted_trees", "--out", "trees"],
+    "recalibrate": ["recalibrate", "trees", "study.yaml", "--out", "recalibrated"],
 }
 
 
@@ -60,13 +63,16 @@ def measured(words: list[str], folder: Path) -> tuple[float, float]:
     return time.perf_counter() - began, peak * 1024 / 1e9
 
 
-def main(events: int = 5_000_000) -> None:
+def main(size: str = "5000000", *names: str) -> None:
+    events = int(size)
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as scratch:
         folders = [Path(scratch) / "small", Path(scratch) / "large"]
-        for folder, size in zip(folders, (events, 10 * events), strict=True):
-            write(folder, size)
-        for name, words in COMMANDS.items():
-            (seconds, memory), (more_seconds, more_memory) = (measured(words, f) for f in folders)
+        for folder, times in zip(folders, (1, 10), strict=True):
+            write(folder, times * events)
+        for name in names or COMMANDS:
+            (seconds, memory), (more_seconds, more_memory) = (
+                measured(COMMANDS[name], f) for f in folders
+            )
             print(
                 f"{name}: {seconds:.0f} s to {more_seconds:.0f} s, {more_seconds / seconds:.1f} times; "
                 f"{memory:.2f} GB to {more_memory:.2f} GB, {more_memory / memory:.2f} times",
@@ -75,4 +81,4 @@ def main(events: int = 5_000_000) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -52,7 +52,7 @@ SCRIPTS = {
         "1 10",
         r"1 simulations of 10 sites.*\n(.* sites covered: #%, #%, #%\n){2}Sites with .*%\n",
     ),
-    "scale": ("20000", r"((check|one epoch|predict): .*, # times; .* GB, # times\n){3}"),
+    "scale": ("20000", r"([a-z ]+: .*, # times; .* GB, # times\n){5}"),
     "commands commands": ("--size 0 --only table", r"(table, 200 stays, [a-z ]+: # m?s\n){12}"),
     "commands studies": ("--only impact_tbi", r"impact_tbi: # s\n"),
     "commands busy": ("", r"impact_tbi with every core busy: # times the idle time\n"),

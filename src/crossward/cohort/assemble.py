@@ -10,7 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from crossward.cohort.cut import cut_events
-from crossward.cohort.examples import Examples
+from crossward.cohort.examples import Examples, Held
 from crossward.cohort.recordings import cut_recordings, in_order
 from crossward.cohort.settings import Task, Timing
 from crossward.cohort.shards import ID, SIZE, ShardedExamples, in_shards
@@ -98,7 +98,7 @@ def assemble(
     overview = Examples.joined(list(parts(None, Records.in_overview)))
     schema = infer_schema(overview.events, points["subject"], accept)
     recordings, timeline = in_order(overview.recordings), overview.timeline
-    bare = Examples(rows, INPUT_SCHEMA.to_frame(), recordings, folder, outcome, timeline)
+    bare = Examples(rows, INPUT_SCHEMA.to_frame(), recordings, folder or Held(), outcome, timeline)
     described = rows.with_columns(points["hospital"])
     overview = Examples(
         described, schema.convert(overview.events, accept), outcome=outcome, timeline=timeline

@@ -53,6 +53,19 @@ NO_TIMES = Timeline.once(0)
 PART_ROWS = 100_000
 
 
+class Held(dict[Hashable, np.ndarray]):
+    """Arrays in memory. Those that come first are kept, as far as there is room."""
+
+    room = 2**28  # bytes
+
+    def kept(self, key: Hashable, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        if key in self:
+            return self[key]
+        if (array := compute()).nbytes <= self.room:
+            self[key], self.room = array, self.room - array.nbytes
+        return array
+
+
 @dataclass(frozen=True)
 class Examples:
     """`rows` has one stay at one prediction time. `events` has each event and static input once.
@@ -64,7 +77,7 @@ class Examples:
     rows: pl.DataFrame
     events: pl.DataFrame
     recordings: pl.DataFrame = field(default_factory=NO_RECORDINGS.clone)
-    cache: Path | None = None  # a private folder for prepared recordings
+    cache: Path | Held = field(default_factory=Held)  # of prepared recordings; a folder is private
     outcome: Outcome = BINARY
     timeline: Timeline = NO_TIMES  # by default, each row is a stay of its own
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from crossward.cohort.examples import Condition, Examples
+from crossward.cohort.examples import Condition, Examples, Held
 from crossward.cohort.timeline import Timeline
 from crossward.data.parsing.files import write_parquet
 from crossward.data.store import Shards
@@ -106,7 +106,10 @@ def save_examples(examples: Examples, folder: Path) -> None:
         np.save(folder / f"timeline{number}.npy", [timeline.stay, timeline.elapsed])
     for name in TABLES:
         write_parquet(getattr(examples, name), folder / f"{name}.parquet")
-    content = {"shards": files, "cache": examples.cache and str(examples.cache.resolve())}
+    content = {
+        "shards": files,
+        "cache": isinstance(examples.cache, Path) and str(examples.cache.resolve()),
+    }
     text = json.dumps(
         content | {"outcome": examples.outcome.to_json(), "lookback": examples.timeline.lookback}
     )
@@ -118,7 +121,7 @@ def open_examples(folder: Path) -> Examples:
     rows, events, recordings = (
         pl.read_parquet(folder / f"{n}.parquet", glob=False) for n in TABLES
     )
-    cache, outcome = content["cache"] and Path(content["cache"]), content["outcome"]
+    cache, outcome = Path(content["cache"]) if content["cache"] else Held(), content["outcome"]
     arrays = map(np.load, sorted(folder.glob("timeline?.npy")))
     timeline, *whole = (Timeline(stay, elapsed, content["lookback"]) for stay, elapsed in arrays)
     examples = Examples(rows, events, recordings, cache, outcome_from_json(outcome), timeline)

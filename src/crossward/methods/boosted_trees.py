@@ -125,18 +125,25 @@ def _shared_design(examples: Examples, features: Features) -> sparse.csr_matrix:
 
 
 def _with_ceiling(
-    design: sparse.csr_matrix, label: np.ndarray, weight: np.ndarray, folder: Path | None = None
+    design: sparse.csr_matrix, label: np.ndarray, weight: np.ndarray, leaf: int, folder: Path | None
 ) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray]:
     """Adds rows of no weight that lie above all others, in each column that has several values.
 
     LightGBM's random splits never draw the threshold below a column's top bin. Without these rows
     the two highest values could not be told apart, and a 0/1 input has no others.
+
+    A column with too few values to fill a `leaf` could only cost time, so it is emptied.
     """
-    lowest, top, _ = stored_range(design)
+    lowest, top, sizes = stored_range(design)
+    parts = chunks(design) if folder else [design]
+    if (is_rare := (sizes > 0) & (sizes < leaf)).any():
+        parts = (part @ sparse.diags(~is_rare, dtype=part.dtype) for part in parts)
     count = 1 + len(label) // ROWS_PER_CEILING
-    ceiling = sparse.csr_matrix(np.where(lowest < top, np.abs(top) + 1, 0))[[0] * count]
+    ceiling = sparse.csr_matrix(np.where((lowest < top) & ~is_rare, np.abs(top) + 1, 0))[
+        [0] * count
+    ]
     return (
-        piled(itertools.chain(chunks(design) if folder else [design], [ceiling]), folder),
+        piled(itertools.chain(parts, [ceiling]), folder),
         np.concatenate([label, label[[0] * count] * 0]),
         np.pad(weight, (0, count)),
     )
@@ -155,7 +162,7 @@ def fit(job: Job) -> Predictor:
     # A small cohort could not be split at all with the usual leaf size.
     most = max(MIN_CELL_COUNT, len(job.training) // 10)
     small, large = min(settings.rows_a_leaf, most), min(large, most)
-    boosting, brief = _Boosting(job), min(settings.patience, LATER_PATIENCE)
+    boosting, brief = _Boosting(job, small), min(settings.patience, LATER_PATIENCE)
     # A rare input cannot fill a large leaf, however much it tells, so smaller leaves come next.
     stages = [(0, large, settings.patience), *[(0, small, brief)] * (small < large)]
     stages += [(number, large, brief) for number in range(1, len(outcome.bases))]
@@ -171,7 +178,7 @@ def fit(job: Job) -> Predictor:
 class _Boosting:
     """A stage has the number of a basis, the fewest rows in a leaf, and its patience."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, leaf: int) -> None:
         self.job, self.done, self.losses = job, 0, list[float]()
         self.most = job.settings.trees.max_trees
         target, self.unseen = job.training.targets, job.validation.targets
@@ -179,6 +186,7 @@ class _Boosting:
             target, self.unseen = map(_soft_label, (target, self.unseen), job.also)
         self.design, self.target, self.weight = _with_ceiling(
             *with_absences(tree_blocks(job.training, job.features), target, job.seed),
+            leaf,
             job.training.spill,
         )
         self.validation = _design(job.validation, job.features)
@@ -276,8 +284,9 @@ def boosted_on(
     import lightgbm
 
     outcome, rows, basis = features.outcome, len(examples), features.outcome.main_basis
+    leaf = min(settings.rows_a_leaf, max(MIN_CELL_COUNT, rows // 10))
     design, _, _ = _with_ceiling(
-        _design(examples, features), np.zeros(rows), np.ones(rows), examples.spill
+        _design(examples, features), np.zeros(rows), np.ones(rows), leaf, examples.spill
     )
     offset, target, extra = offset.reshape(rows, -1), examples.targets, design.shape[0] - rows
 
@@ -292,7 +301,7 @@ def boosted_on(
         "num_class": len(basis),
         "metric": "none",
     }
-    keys["min_data_in_leaf"] = min(settings.rows_a_leaf, max(MIN_CELL_COUNT, rows // 10))
+    keys["min_data_in_leaf"] = leaf
     booster = lightgbm.train(
         _parameters(settings, 0, design) | keys,
         lightgbm.Dataset(design, np.zeros(rows + extra)),

@@ -11,10 +11,7 @@ from crossward.nn.batch import Source, Tokens, TokenSpace
 
 # While a table of rows x codes has no more than this many cells a token, it is faster to fill it.
 DENSE_CODES, DENSE_NUMERIC_CODES = 32, 8
-MOST_CELLS, MOST_ROWS = (
-    2**26,
-    100_000,
-)  # past both, the tokens are likely to lie on disk, and stay there
+MOST_CELLS, MOST_ROWS = 2**26, 100_000
 CELLS_AT_ONCE = 2**18
 POOL = 2**20  # random numbers
 
@@ -122,9 +119,10 @@ class Tables(Source[Table]):
 
     @staticmethod
     def fit(tokens: Tokens, space: TokenSpace) -> bool:
+        """A large table must be nearly full, and of so few rows that its tokens are in memory anyway."""
         cells = tokens.rows * (2 * space.codes + space.numeric * space.summaries)
-        is_long = cells > MOST_CELLS and tokens.rows > MOST_ROWS
-        return cells > 0 and not is_long and is_dense(tokens, space)
+        is_compact = cells <= 2 * tokens.values.numel() and tokens.rows <= MOST_ROWS
+        return cells > 0 and (cells <= MOST_CELLS or is_compact) and is_dense(tokens, space)
 
     def take(self, rows: Tensor) -> Table:
         cells = self.cells.index_select(0, rows.to(self.cells.device)).T.contiguous()

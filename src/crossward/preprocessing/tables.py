@@ -11,7 +11,7 @@ from crossward.data.schema import STATIC_PREFIX
 from crossward.errors import InputError
 from crossward.preprocessing.features import AnyModality, Features
 from crossward.preprocessing.matrices import beside, piled
-from crossward.preprocessing.modalities.base import CacheFolder, each
+from crossward.preprocessing.modalities.base import Store, each
 from crossward.preprocessing.summaries import OfCounts, summary_matrix, value_columns
 
 # Lifts every normal score above zero, so that zero can mean "not measured" in a sparse matrix.
@@ -86,7 +86,7 @@ def with_absences(
 
 
 def recording_block(
-    modality: AnyModality, table: pl.DataFrame, rows: int, cache: CacheFolder, offset: float = 0.0
+    modality: AnyModality, table: pl.DataFrame, rows: int, cache: Store, offset: float = 0.0
 ) -> sparse.csr_matrix:
     """The mean of each row's recordings."""
     columns, means = [np.empty(0, np.int32)] * (rows + 1), [np.empty(0, np.float32)] * (rows + 1)

@@ -51,9 +51,8 @@ class SqlTable:
     name: str
     source: str  # as it follows FROM
     is_query: bool = False
-    kept: list[pl.DataFrame] = dataclasses.field(
-        default_factory=list, compare=False
-    )  # what `whole` gave
+    # What `whole` gave.
+    kept: list[pl.DataFrame] = dataclasses.field(default_factory=list, compare=False)
 
     def __str__(self) -> str:
         return f"{self.warehouse.name}/{self.name}"

@@ -10,11 +10,12 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from crossward.cohort.examples import Held
 from crossward.data.media.recording import BLANK, Recording
 from crossward.settings import Settings
 
 Form = Literal["wave", "spectrogram", "image", "words", "vectors"]
-CacheFolder = Path | None
+Store = Path | Held | None
 
 SAMPLED = 400
 SCRAP = 0.25  # of a piece, or of the fullest recording beside it
@@ -31,19 +32,19 @@ class Modality(Settings):
     def form(self) -> Form:
         raise NotImplementedError
 
-    def pieces(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def pieces(self, recording: Recording, cache: Store) -> np.ndarray:
         """One or more arrays of the same shape. Each becomes a token."""
         raise NotImplementedError
 
-    def describe(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def describe(self, recording: Recording, cache: Store) -> np.ndarray:
         """A vector for the baselines, with NaN for what is absent."""
         raise NotImplementedError
 
-    def amount(self, recording: Recording, cache: CacheFolder) -> float:
+    def amount(self, recording: Recording, cache: Store) -> float:
         """How much of one piece the recording can fill, from 0 to 1."""
         return float(recording.digest != BLANK)
 
-    def informative(self, table: pl.DataFrame, cache: CacheFolder) -> pl.DataFrame:
+    def informative(self, table: pl.DataFrame, cache: Store) -> pl.DataFrame:
         """Less the blank recordings, and any scrap that would count as much as a whole one."""
         amount = pl.Series(
             [self.amount(recording, cache) for recording in each(table)], dtype=pl.Float64
@@ -55,14 +56,14 @@ class Modality(Settings):
         """A number for each. Those of one kind tend to have weights of one size."""
         return np.zeros(len(self.summary_mean), int)
 
-    def summary(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def summary(self, recording: Recording, cache: Store) -> np.ndarray:
         return self.standardised(self.describe(recording, cache))
 
     def standardised(self, vectors: np.ndarray) -> np.ndarray:
         scores = (vectors - np.array(self.summary_mean)) / np.array(self.summary_scale)
         return scores.clip(-3, 3).astype(np.float32)
 
-    def summary_statistics(self, table: pl.DataFrame, cache: CacheFolder) -> dict[str, list[float]]:
+    def summary_statistics(self, table: pl.DataFrame, cache: Store) -> dict[str, list[float]]:
         described = np.ma.masked_invalid([self.describe(r, cache) for r in each(sample(table))])
         return {
             "summary_mean": np.ma.filled(described.mean(0), 0).tolist(),
@@ -79,12 +80,12 @@ def sample(table: pl.DataFrame) -> pl.DataFrame:
     return table.gather_every(-(-table.height // SAMPLED))
 
 
-def cached(
-    cache: CacheFolder, key: tuple[object, ...], compute: Callable[[], np.ndarray]
-) -> np.ndarray:
-    """Computed once and kept on disk, so that memory follows the batch and not the data set."""
+def cached(cache: Store, key: tuple[object, ...], compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """Computed once. With a folder it is kept on disk, so that memory follows the batch."""
     if cache is None:
         return compute()
+    if isinstance(cache, Held):
+        return cache.kept(repr(key), compute)
     path = cache / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.npy"
     try:
         return np.load(path, allow_pickle=False)

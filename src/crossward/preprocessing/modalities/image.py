@@ -8,7 +8,7 @@ import polars as pl
 from crossward.data.media.recording import Recording
 from crossward.extensions import optional
 from crossward.preprocessing.modalities import backbones
-from crossward.preprocessing.modalities.base import CacheFolder, Form, Modality, cached
+from crossward.preprocessing.modalities.base import Form, Modality, Store, cached
 from crossward.preprocessing.modalities.settings import ImageSettings
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -19,9 +19,7 @@ class Image(Modality):
     settings: ImageSettings
 
     @classmethod
-    def fit(
-        cls, name: str, table: pl.DataFrame, settings: ImageSettings, cache: CacheFolder
-    ) -> Self:
+    def fit(cls, name: str, table: pl.DataFrame, settings: ImageSettings, cache: Store) -> Self:
         image = cls(name=name, settings=settings)
         return image.model_copy(update=image.summary_statistics(table, cache))
 
@@ -34,15 +32,15 @@ class Image(Modality):
         size = self.settings.size or (224 if self.settings.pretrained else 96)
         return 3 if self.settings.colour else 1, size, size
 
-    def slices(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def slices(self, recording: Recording, cache: Store) -> np.ndarray:
         return cached(cache, self._key(recording), lambda: self._read(recording)).astype(np.float32)
 
-    def pieces(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def pieces(self, recording: Recording, cache: Store) -> np.ndarray:
         if self.form == "image":
             return self.slices(recording, cache)
         return self.standardised(self._embedded(recording, cache))
 
-    def describe(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def describe(self, recording: Recording, cache: Store) -> np.ndarray:
         if self.settings.pretrained:
             return self._embedded(recording, cache).mean(0)
         key = (*self._key(recording), "summary")
@@ -53,7 +51,7 @@ class Image(Modality):
     def _key(self, recording: Recording) -> tuple[object, ...]:
         return recording.digest, self.shape, self.settings.slices, self.settings.window
 
-    def _embedded(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def _embedded(self, recording: Recording, cache: Store) -> np.ndarray:
         place = str(self.settings.pretrained)
         key = (*self._key(recording), place)
         return cached(

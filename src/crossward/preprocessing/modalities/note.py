@@ -12,7 +12,7 @@ import polars as pl
 
 from crossward.data.media.recording import Recording
 from crossward.preprocessing.modalities import backbones
-from crossward.preprocessing.modalities.base import CacheFolder, Form, Modality, cached, each
+from crossward.preprocessing.modalities.base import Form, Modality, Store, cached, each
 from crossward.preprocessing.modalities.settings import NoteSettings
 from crossward.settings import MIN_CELL_COUNT
 
@@ -27,9 +27,7 @@ class Note(Modality):
     terms: list[int] = []  # the buckets that enough training subjects have, sorted
 
     @classmethod
-    def fit(
-        cls, name: str, table: pl.DataFrame, settings: NoteSettings, cache: CacheFolder
-    ) -> Self:
+    def fit(cls, name: str, table: pl.DataFrame, settings: NoteSettings, cache: Store) -> Self:
         note = cls(name=name, settings=settings)
         if settings.pretrained:
             return note.model_copy(update=note.summary_statistics(table, cache))
@@ -46,7 +44,7 @@ class Note(Modality):
     def form(self) -> Form:
         return "vectors" if self.settings.pretrained and not self.settings.fine_tune else "words"
 
-    def pieces(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def pieces(self, recording: Recording, cache: Store) -> np.ndarray:
         if self.form == "vectors":
             return self.standardised(self._embedded(recording, cache))
         if self.settings.pretrained:
@@ -55,10 +53,10 @@ class Note(Modality):
         position = np.searchsorted(self._term_array, hashed)
         return np.where(self._term_array[position] == hashed, position, PADDING)
 
-    def describe(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def describe(self, recording: Recording, cache: Store) -> np.ndarray:
         return self._embedded(recording, cache).mean(0)
 
-    def summary(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def summary(self, recording: Recording, cache: Store) -> np.ndarray:
         """Without a pretrained encoder, 1 for each term that is present."""
         if self.settings.pretrained:
             return super().summary(recording, cache)
@@ -70,7 +68,7 @@ class Note(Modality):
     def _term_array(self) -> np.ndarray:
         return np.array([*self.terms, BUCKETS])
 
-    def _hashed(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def _hashed(self, recording: Recording, cache: Store) -> np.ndarray:
         def compute() -> np.ndarray:
             words = re.findall(r"\w+", recording.note().casefold())
             # Pairs let "no fever" differ from "fever".
@@ -80,14 +78,14 @@ class Note(Modality):
 
         return cached(cache, (recording.digest, self.settings.words), compute)
 
-    def _tokens(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def _tokens(self, recording: Recording, cache: Store) -> np.ndarray:
         place, words = str(self.settings.pretrained), self.settings.words
         key = (recording.digest, words, place)
         return cached(
             cache, key, lambda: _in_rows(backbones.tokenise(place, recording.note(), words), words)
         )
 
-    def _embedded(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def _embedded(self, recording: Recording, cache: Store) -> np.ndarray:
         place = str(self.settings.pretrained)
         key = (recording.digest, self.settings.words, place, "embedded")
         return cached(

@@ -13,9 +13,9 @@ from crossward.data.media.signals import Channel
 from crossward.nn.settings import BANDS
 from crossward.preprocessing.modalities.base import (
     SCRAP,
-    CacheFolder,
     Form,
     Modality,
+    Store,
     cached,
     each,
     sample,
@@ -51,7 +51,7 @@ class Signal(Modality):
         table: pl.DataFrame,
         channels: list[str],
         settings: SignalSettings,
-        cache: CacheFolder,
+        cache: Store,
     ) -> Self:
         rate = settings.rate or table["has_rate"].mode().min()
         signal = cls.model_validate(
@@ -88,7 +88,7 @@ class Signal(Modality):
             return len(self.channels), self.samples
         return BANDS * len(self.channels), (self.samples - WINDOW) // HOP + 1
 
-    def wave(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def wave(self, recording: Recording, cache: Store) -> np.ndarray:
         """Channels x samples, in physical units."""
 
         def read() -> np.ndarray:
@@ -112,7 +112,7 @@ class Signal(Modality):
     def _key(self, recording: Recording) -> tuple[object, ...]:
         return recording.digest, self.channels, self.rate, self.is_wave
 
-    def amount(self, recording: Recording, cache: CacheFolder) -> float:
+    def amount(self, recording: Recording, cache: Store) -> float:
         if not self.is_wave:
             return 1.0
         return min(1.0, (~np.isnan(self.wave(recording, cache))).sum(1).max() / self.samples)
@@ -121,12 +121,12 @@ class Signal(Modality):
     def kinds_of_summary(self) -> np.ndarray:
         return (np.arange(len(self.summary_mean)) >= LENGTH * len(self.channels)).astype(int)
 
-    def _split(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def _split(self, recording: Recording, cache: Store) -> np.ndarray:
         pieces = split(self.wave(recording, cache), self.samples)
         filled = (~np.isnan(pieces)).sum(2).max(1)
         return pieces[filled >= SCRAP * filled.max()] if self.is_wave else pieces
 
-    def pieces(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def pieces(self, recording: Recording, cache: Store) -> np.ndarray:
         centre, scale = (np.array(v, np.float32)[:, None] for v in (self.centre, self.scale))
         if self.form == "wave":
             return ((self._split(recording, cache) - centre) / scale).clip(-30, 30)
@@ -136,7 +136,7 @@ class Signal(Modality):
         levels = 0.5 * np.log(energies / scale[:, :, None] ** 2 + np.float32(1e-6)) + 2
         return levels.reshape(len(levels), *self.shape)
 
-    def describe(self, recording: Recording, cache: CacheFolder) -> np.ndarray:
+    def describe(self, recording: Recording, cache: Store) -> np.ndarray:
         def compute() -> np.ndarray:
             wave = self.wave(recording, cache)
             summaries = [describe_channel(channel, self.rate) for channel in wave]
