@@ -161,18 +161,8 @@ def compare(
         if with_stock
         else ours(settings, data, space, device, penalties=True)
     )
-    works: list[Callable[[int], object]] = [
-        lambda n: first(batches[n]),
-        lambda n: second(batches[n]),
-    ]
     low = trains_in_bfloat16("auto", torch.device(device), settings.width)
-    if paper := with_stock and settings.size == "paper":
-        side = min(8192 if device == "cuda" else 4096, 512 * batch)
-        square = torch.randn(
-            side, side, device=device, dtype=torch.bfloat16 if low else torch.float32
-        )
-        works.append(lambda n: [square @ square for _ in range(3)])
-    seconds = medians(runs, *works)
+    seconds = medians(runs, lambda n: first(batches[n]), lambda n: second(batches[n]))
     what = (
         "throughput over the baseline"
         if with_stock
@@ -183,15 +173,25 @@ def compare(
         f"{seconds[1] / seconds[0]:.2f} ({batch / seconds[0]:,.1f} stays a second)",
         flush=True,
     )
-    if paper:
-        flops = statistics.median(
-            useful_flops(settings, data.source.tokens.lengths[rows]) for rows in batches[1:]
-        )
-        print(
-            f"{name}: useful arithmetic as a share of a matrix multiply "
-            f"{flops / seconds[0] / (6 * side**3 / seconds[2]):.0%}",
-            flush=True,
-        )
+
+
+def share_of_a_multiply(batch: int, runs: int, device: str) -> None:
+    settings = NetworkSettings(size="paper")
+    data, space = made_up(settings.tokens)
+    rows, step = torch.randperm(STAYS)[:batch], ours(settings, data, space, device)
+    low = trains_in_bfloat16("auto", torch.device(device), settings.width)
+    side = min(8192 if device == "cuda" else 4096, 512 * batch)
+    square = torch.randn(side, side, device=device, dtype=torch.bfloat16 if low else torch.float32)
+    own, multiply = medians(
+        runs, lambda n: step(rows), lambda n: [square @ square for _ in range(3)]
+    )
+    lengths = data.source.tokens.lengths[rows]
+    print(
+        f"paper, batches of {batch}: useful arithmetic as a share of a matrix multiply "
+        f"{useful_flops(settings, lengths) / own / (6 * side**3 / multiply):.0%} "
+        f"({int(lengths.sum()) / own:,.0f} events a second)",
+        flush=True,
+    )
 
 
 def start_up(runs: int) -> None:
@@ -212,7 +212,8 @@ def main() -> None:
     parser.add_argument(
         "--long-batch", type=int, default=32, help="for the baseline on one token an event"
     )
-    parser.add_argument("--paper-batch", type=int, default=4)
+    parser.add_argument("--paper-batch", type=int, default=4, help="for the baseline of that size")
+    parser.add_argument("--full-batch", type=int, help="for the paper's size alone")
     given = parser.parse_args()
     device, runs = choose_device(given.device, worthwhile=True).type, given.runs
     torch.manual_seed(0)
@@ -222,6 +223,7 @@ def main() -> None:
     compare("medium, window tokens", window, given.batch, 4 * runs, device, with_stock=True)
     if given.paper_batch:
         compare("paper", {"size": "paper"}, given.paper_batch, runs, device, with_stock=True)
+        share_of_a_multiply(given.full_batch or given.paper_batch, runs, device)
     compare("medium, one token an event", event, given.batch, runs, device, with_stock=False)
     compare("medium, window tokens", window, given.batch, 4 * runs, device, with_stock=False)
     compare("small, per code", {}, given.batch, 20 * runs, device, with_stock=False)

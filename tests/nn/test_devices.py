@@ -66,6 +66,9 @@ def test_a_fit_goes_on_from_the_middle_to_the_same_risks(
 @pytest.mark.parametrize("device", DEVICES)
 def test_accumulating_and_recomputing_leave_the_fit_alone(simulated, examples, device):
     changes = TRANSFORMER | {"network.dropout": 0, "training.max_steps": 4}
+    if device == "cuda":  # where recomputing takes another layout, and so other random numbers
+        changes |= {f"training.{name}": 0 for name in ("jitter", "drop_tokens", "drop_codes")}
+        changes |= {"objective.randomisation": 0}
     plain = risks_of(fit(simulated, examples, device, **changes).predictor, examples)
     for more in ({"training.accumulate": 7}, {"network.recompute": True}):
         assert risks_of(

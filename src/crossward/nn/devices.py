@@ -80,6 +80,8 @@ class _WithWeights(nn.Module):
 def graphed(function: Callable[[Tensor], T], weights: nn.Module) -> Callable[[Tensor], T]:
     """A CUDA graph for each size of batch, which launches all the function's small kernels at once."""
     graphs: dict[int, Any] = {}
+    # A graph is captured on a stream of its own, by design.
+    torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
 
     def replay(rows: Tensor) -> T:
         if len(rows) not in graphs:
@@ -114,7 +116,6 @@ def repeatable(device: torch.device, *, strict: bool = True) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     memory = torch.utils.deterministic
     before = torch.are_deterministic_algorithms_enabled(), memory.fill_uninitialized_memory  # type: ignore[attr-defined]
     torch.use_deterministic_algorithms(True, warn_only=not strict)

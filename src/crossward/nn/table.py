@@ -104,7 +104,8 @@ class Tables(Source[Table]):
         self, tokens: Tokens, space: TokenSpace, device: torch.device, *, timed: bool
     ) -> None:
         self.tokens, self.rows, codes = tokens, tokens.rows, space.codes
-        code, line = _lines(tokens, space, merged=not timed)
+        # Merged lines need a scatter, which a CUDA graph cannot replay in a fixed order.
+        code, line = _lines(tokens, space, merged=not timed and device.type == "cpu")
         self._sizes = [codes, codes, codes * timed, len(code)]
         cells = tokens.values.new_zeros(tokens.rows, sum(self._sizes))
         start = tokens.row * cells.shape[1]

@@ -110,7 +110,8 @@ class Trainer:
             _require_finite(value, "loss", step)
             _require_finite(length, "gradient", step)
             if length > LARGEST_GRADIENT:
-                used = {number: own * (LARGEST_GRADIENT / length) for number, own in used.items()}
+                clipped = torch._foreach_mul(list(used.values()), LARGEST_GRADIENT / length)
+                used = dict(zip(used, clipped, strict=True))
             self._descend(used, self.learning_rate * min(1, step / WARM_UP_STEPS))
             # An exponential moving average, with a short memory while training is young.
             torch._foreach_lerp_(
