@@ -114,10 +114,10 @@ def test_an_interrupted_run_resumes_and_leaves_earlier_outputs_whole(
     earlier = (tmp_path / "report.html").read_bytes()
     counted = steps.score_fold
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **options):
         if len(fits) == 7:
             raise KeyboardInterrupt
-        return counted(*arguments)
+        return counted(*arguments, **options)
 
     monkeypatch.setattr(steps, "score_fold", interrupted)
     with pytest.raises(KeyboardInterrupt):
