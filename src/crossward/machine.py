@@ -15,6 +15,8 @@ CGROUPS = (
     ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
 )
 
+GLANCE_SECONDS = 0.05
+
 
 class Threads(NamedTuple):
     """`exact` is for work whose last digits depend on it. Work that does not may use up to `most`."""
@@ -62,6 +64,16 @@ def using_threads(threads: Threads) -> Iterator[None]:
 def threads_for(useful: int) -> int:
     """For work that gives the same result on any number. A thread too many costs more than it brings."""
     return 1 if useful <= 1 else min(useful, _THREADS.get().most or cores())
+
+
+def idle_threads_for(useful: int) -> int:
+    """For threads that often wait for each other. One that shares its core slows them all tenfold."""
+    if (threads := threads_for(useful)) == 1:
+        return 1
+    import psutil
+
+    idle = sum(1 - busy / 100 for busy in psutil.cpu_percent(GLANCE_SECONDS, percpu=True))
+    return max(1, min(threads, round(idle)))
 
 
 def exact_threads() -> int | None:

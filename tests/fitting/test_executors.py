@@ -179,3 +179,12 @@ def test_each_process_keeps_to_a_fold_and_then_helps_with_another():
     assert (next(first), next(second)) == (steps[0], steps[3])
     assert [*first] == [*steps[1:3], *steps[4:]]
     assert not [*second]
+
+
+@pytest.mark.parametrize(
+    ("busy", "threads"), [([0, 5, 0, 0], 3), ([100, 90, 0, 10], 2), ([100] * 4, 1)]
+)
+def test_trees_leave_busy_cores_alone(monkeypatch, busy, threads):
+    monkeypatch.setattr("psutil.cpu_percent", lambda *_, **__: busy)
+    with machine.using_threads(machine.Threads(1, 3)):
+        assert machine.idle_threads_for(8) == threads

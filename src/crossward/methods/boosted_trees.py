@@ -13,7 +13,7 @@ import polars as pl
 from scipy import sparse
 
 from crossward.cohort.examples import Examples
-from crossward.machine import threads_for
+from crossward.machine import idle_threads_for, threads_for
 from crossward.methods.contract import Job, Method, Prediction, Predictor
 from crossward.methods.settings import TreeSettings
 from crossward.outcomes.base import Outcome
@@ -322,7 +322,7 @@ def _parameters(settings: TreeSettings, seed: int, design: sparse.csr_matrix) ->
         "max_bin": 63,
         "feature_pre_filter": False,  # so that a later stage can have smaller leaves
         "zero_as_missing": True,
-        "num_threads": threads_for(design.nnz // CELLS_A_THREAD),
+        "num_threads": idle_threads_for(design.nnz // CELLS_A_THREAD),
         "seed": seed,
         "deterministic": True,
         "force_col_wise": True,
