@@ -1,13 +1,15 @@
 import json
 
 import meds
+import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
 import crossward
-from crossward import InputError
+from crossward import InputError, load_study
+from crossward.api.prepare import prepare
 from helpers import QUICK, cohort_of, predictions, read, rewrite, variant, write_study
 from writers import write_fhir, write_omop
 
@@ -115,6 +117,34 @@ def test_stays_with_no_dates_keep_their_own_events_in_meds(tmp_path):
     before, after = cohort_of(study), cohort_of(crossward.convert(study, tmp_path / "meds"))
     assert after.examples.inputs.equals(before.examples.inputs)
     assert after.labelled["subject_id"].equals(before.labelled["subject_id"])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"static": ["Unit", "time", "code"], "categorical": ["code"]},
+        {"static": ["z", "time"], "derive": {"z": "creatinine + code", "time": "time / 2 + 1"}},
+        {"static": ["time", "code"], "levels": {"code": {"0": "1", "1": "2", "2": "0"}}},
+        {"static": ["time", "creatinine"], "units": {"creatinine": "umol/L"}},
+        {
+            "static": ["code", "time"],
+            "units": {"time": {"A": "cm", "B": "mm", "C": "cm"}},
+        },
+    ],
+)
+def test_a_model_gives_converted_data_the_risks_of_the_original(data, tmp_path, caplog):
+    a, b, c, noise = np.random.default_rng(0).normal(size=(4, 300))
+    stays = {"subject_id": range(300), "site": list("ABC") * 100, "y": a + b + c > noise}
+    stays |= {"Unit": np.where(a > 0, "icu", "ward"), "time": b, "code": (a > 0) * 1 + (c > 0)}
+    stays = pl.DataFrame(stays | {"creatinine": 90 + 15 * c})
+    study = crossward.study_from_frames(stays, data=data, task={"label": "y"}, subgroups=["Unit"])
+    converted, model = crossward.convert(study, tmp_path), crossward.train(study, method="logistic")
+    caplog.clear()
+    first, second = (crossward.predict(model, own).sort("stay_id") for own in (study, converted))
+    assert first["risk"].to_numpy() == pytest.approx(second["risk"].to_numpy(), abs=1e-6)
+    assert not [own for own in caplog.records if own.levelname == "WARNING"]
+    before, after = (prepare(own).cohort.examples.inputs for own in (study, load_study(converted)))
+    assert after.equals(before)
 
 
 def as_workbook(folder, tables):

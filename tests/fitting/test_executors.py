@@ -188,3 +188,15 @@ def test_trees_leave_busy_cores_alone(monkeypatch, busy, threads):
     monkeypatch.setattr("psutil.cpu_percent", lambda *_, **__: busy)
     with machine.using_threads(machine.Threads(1, 3)):
         assert machine.idle_threads_for(8) == threads
+
+
+@pytest.mark.slow
+def test_a_terminated_run_removes_its_working_files(simulated, tmp_path):
+    words = [sys.executable, "-m", "crossward", "run", simulated, "--out", tmp_path, "--jobs", "1"]
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not any(tmp_path.glob(".crossward/.partial-*")):
+            time.sleep(0.05)
+        time.sleep(0.2)
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert not any(tmp_path.glob(".crossward/.partial-*"))

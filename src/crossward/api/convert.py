@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+import polars as pl
 import yaml
 
 from crossward.api.prepare import StudyLike, as_study
@@ -11,8 +12,10 @@ from crossward.cohort.build import build_cohort, require_task
 from crossward.cohort.meds_export import FILES, MedsWriter
 from crossward.cohort.settings import Task, Timing
 from crossward.cohort.timing import event_window
+from crossward.data.codes import matching
 from crossward.data.event_window import EventWindow
 from crossward.data.parsing.files import read_table
+from crossward.data.parsing.names import header_key
 from crossward.data.read import read_sources
 from crossward.data.store import SpillPolicy
 from crossward.errors import InputError
@@ -80,18 +83,13 @@ def _converted_study(
     study: Study, writer: MedsWriter, outcome: Outcome | None
 ) -> dict[str, object]:
     """A study that reads the converted data, with the same inputs, labels and settings."""
-    renamed = {
-        name: ours
-        for records in writer.sources
-        for ours, name in writer.stay_columns(records).items()
+    stored = {
+        header_key(n) for records in writer.sources for n in writer.stay_columns(records).values()
     }
 
     def names(key: str) -> list[str]:
-        return list(
-            dict.fromkeys(
-                renamed.get(n, n) for records in writer.sources for n in getattr(records.data, key)
-            )
-        )
+        given = (name for records in writer.sources for name in getattr(records.data, key))
+        return list(dict.fromkeys(header_key(n) if header_key(n) in stored else n for n in given))
 
     data: dict[str, object] = {
         "format": "meds",
@@ -100,17 +98,15 @@ def _converted_study(
         "billing_codes": [],
         "midnight": "exact",  # what was known only to the day is at the day's end already
     }
-    used = {
-        *renamed.values(),
-        *(code for records in writer.sources for code in records.codes["code"]),
-    }
+    codes = pl.concat(records.codes["code"].cast(pl.String) for records in writer.sources)
+    used = {*stored, *codes}
     data["categorical"] = [name for name in names("categorical") if name in used]
+    # They are mapped already, and this keeps a model from mapping them again.
+    if mapped := [n for n in names("levels") if n in stored or matching(codes, [n])]:
+        data["levels"] = {name: {} for name in mapped}
     data["dates_shifted"] = any(r.data.dates_shifted or not r.columns.dated for r in writer.sources)
     keys = study.model_dump(mode="json", exclude_defaults=True, exclude={"data", "task", "include"})
-    keys |= {
-        "hold_out": renamed.get(study.hold_out, study.hold_out),
-        "environment": [renamed.get(n, n) for n in study.environment],
-    }
+    keys |= {"hold_out": study.hold_out, "environment": [*study.environment]}
     if "objective" in keys:  # a given weight would otherwise turn it off
         keys["objective"]["fade"] = study.objective.fade
     if study.task:

@@ -1,6 +1,7 @@
 """The commands. Each is a thin call to the function of the same name."""
 
 import logging
+import signal
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -335,6 +336,8 @@ def _listed(text: str) -> list[Any]:
 def main() -> None:
     """Status 2 is bad input, with one message. Status 1, with a traceback, is a fault of ours."""
     collect_less_garbage()
+    # As after Ctrl-C, working files that hold patient data are then removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     log = logging.getLogger("crossward")
     log.handlers = [handler := printing.StderrHandler()]
     log.setLevel(logging.DEBUG)

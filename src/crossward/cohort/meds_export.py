@@ -17,7 +17,8 @@ from crossward.cohort.cut import KNOWN_AT_END, at_stay_end, with_declared_units
 from crossward.cohort.groups import is_period
 from crossward.cohort.settings import NONE, CohortSettings
 from crossward.data.codes import matching
-from crossward.data.formats.meds import CORE, DEATH
+from crossward.data.formats.meds import ABOUT, CORE, DEATH, DERIVED, TAKEN
+from crossward.data.operands import stated_units
 from crossward.data.parsing import expressions
 from crossward.data.parsing.cells import as_text
 from crossward.data.parsing.names import header_key
@@ -89,11 +90,14 @@ class MedsWriter:
             self.people.select(subject_id="meds_id", source=titles, source_subject_id="subject_id"),
             "metadata/subject_ids.parquet",
         )
+        first, *others = (r.columns.derivations(r.data.static) for r in self.sources)
+        derived = {n: sql for n, sql in first.items() if all(o.get(n) == sql for o in others)}
         about = {
             "dataset_name": name,
             "etl_name": "crossward",
             "etl_version": version("crossward"),
             "meds_version": "0.4.1",
+            DERIVED: derived,
             "site_id_columns": ["site"],
             "raw_source_id_columns": ["stay_id"],
             "code_modifier_columns": ["unit"],
@@ -101,7 +105,7 @@ class MedsWriter:
                 c for c in empty.columns if c not in (*CORE, "site", "stay_id", "unit")
             ],
         }
-        self.file("metadata/dataset.json").write_text(json.dumps(about, indent=1), "utf-8")
+        self.file(ABOUT).write_text(json.dumps(about, indent=1), "utf-8")
         if any(records.recordings is not None for records in self.sources):
             log.warning("MEDS has no place for signals, images or notes, so they are left out.")
 
@@ -161,8 +165,7 @@ class MedsWriter:
         names = [n for n in names if header_key(n) not in ("subject_id", "stay_id", "start")]
         kept = [n for n in names if n not in (NONE, "site") and not is_period(records, n)]
         return {
-            f"stay_{key}" if (key := header_key(n)) in (*CORE, "unit", "end") else key: n
-            for n in kept
+            f"stay_{key}" if (key := header_key(n)) in (*TAKEN, "end") else key: n for n in kept
         }
 
     def _stays(self, number: int) -> pl.DataFrame:
@@ -177,6 +180,9 @@ class MedsWriter:
             ours: as_text(columns.cells(name, "data"))
             for ours, name in self.stay_columns(records).items()
         }
+        for name in records.data.static:
+            if (units := stated_units(records, header_key(name))).count():
+                extra[f"{header_key(name)}_unit"] = units
         times = {"HOSPITAL_DISCHARGE": stays["end"]}
         if columns.has("death_time"):
             times[DEATH] = columns.times("death_time", "data")

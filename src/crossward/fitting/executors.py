@@ -60,7 +60,7 @@ def take_all(experiment: Experiment, resources: Resources, workers: Workers, scr
             try:
                 warnings = worker.submit(take_step, described, step, threads).result()
             except Exception as error:
-                log.debug(f"A worker failed on {step}: {type(error).__name__}")
+                log.info(f"A worker stopped ({type(error).__name__}), so the others take its fits.")
                 here.append(step)
                 return
             with progress.step(str(step), experiment.cost(step)):

@@ -9,6 +9,7 @@ from crossward.cohort.levels import lists_patients
 from crossward.data.column_types import TIMES
 from crossward.data.dictionary import EDITION, Dictionary
 from crossward.data.event_window import EventWindow
+from crossward.data.formats.meds import already_derived
 from crossward.data.operands import align_operands, convert_operands, operand_units
 from crossward.data.parsing.names import find_column, header_key
 from crossward.data.read import read_records
@@ -130,6 +131,7 @@ class InputDefinitions(Settings):
         theirs = {header_key(name): sql for name, sql in data.derive.items()}
         if differing := [name for name, sql in self.derive.items() if theirs.get(name, sql) != sql]:
             log.warning(f"The model keeps its own definition of {quoted(differing)}.")
+        stored = already_derived(data.path) if data.format == "meds" else {}
         missing = {
             name: (*self.missing.get(name, ()), *data.missing.get(name, ()))
             for name in self.missing | data.missing
@@ -146,7 +148,7 @@ class InputDefinitions(Settings):
                 for ours, name in data.columns.items()
                 if outcomes or ours not in OUTCOMES
             },
-            "derive": theirs | self.derive,
+            "derive": theirs | {n: sql for n, sql in self.derive.items() if stored.get(n) != sql},
             "stay": data.stay or (self.stay if data.format in ONLY_FOR["stay"] else None),
             "categorical": (
                 *self.categorical,

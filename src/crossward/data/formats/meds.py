@@ -5,6 +5,7 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
@@ -29,6 +30,9 @@ STAY_CODES = {
 }
 STAY_IDS = {"hospital": ("stay_id", "hadm_id"), "icu": ("icustay_id", "stay_id")}
 CORE = ("subject_id", "time", "code", "numeric_value", "text_value")
+TAKEN = (*CORE[1:], "unit")  # a stay's column of such a name is stored as stay_NAME
+ABOUT, DERIVED = "metadata/dataset.json", "crossward_derived"
+T = TypeVar("T", list[str], dict[str, str])
 # MEDS has no dates. The MIMIC-IV conversion stamps these at 00:00, where its source has only a date.
 DATED = (f"{DEATH}*", "Blood Pressure*", "BMI (kg/m2)", "Height (Inches)", "Weight (Lbs)")
 
@@ -61,6 +65,9 @@ def read(data: DataSettings, ledger: Ledger, dictionary: Dictionary) -> Tables:
     else:  # each subject's whole record is one stay
         first = _earliest(pl.concat(firsts, how="diagonal_relaxed"))
         stays = first.select("subject_id", *sites, start="time")
+    stays = stays.with_columns(
+        pl.col(f"stay_{name}").alias(name) for name in TAKEN if f"stay_{name}" in stays.columns
+    )
     if sites:
         stays = stays.with_columns(site=pl.concat_str(sites, separator=" / "))
     if kind == "icu" and discharges.height:
@@ -121,16 +128,25 @@ def _batches(data: DataSettings) -> Iterator[pl.DataFrame]:
             )
 
 
-def _site_columns(folder: Path, columns: list[str]) -> list[str]:
-    if not (path := folder / "metadata" / "dataset.json").exists():
-        return []
+def _stated(folder: Path, key: str, kind: type[T]) -> T:
+    if not (path := folder / ABOUT).exists():
+        return kind()
     try:
-        named = list(json.loads(path.read_bytes()).get("site_id_columns") or [])
-    except (ValueError, AttributeError) as error:
+        return kind(json.loads(path.read_bytes()).get(key) or ())
+    except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a JSON object ({error}). Mend it.") from None
+
+
+def already_derived(folder: Path) -> dict[str, str]:
+    """The columns that `convert` stored as it had computed them, with their expressions."""
+    return _stated(folder, DERIVED, dict)
+
+
+def _site_columns(folder: Path, columns: list[str]) -> list[str]:
+    named = _stated(folder, "site_id_columns", list)
     if absent := [name for name in named if name not in columns]:
         raise InputError(
-            f"{path} names the site column {absent[0]!r}, which the data lack. Mend it."
+            f"{folder / ABOUT} names the site column {absent[0]!r}, which the data lack. Mend it."
         )
     return named
 
