@@ -101,6 +101,10 @@ SCRIPTS = {
         "1 40",
         r"[01] of 1 unchanged series alarm\n(.*: found .* in [01] of 1 series\n){3}",
     ),
+    "one_fold": (
+        "--methods masked,practice_invariant",
+        r"method \| .*\n(\w+( \| #){8} \| #% \| [\d,]+ \| 2 \| \d+\n){2}",
+    ),
     "planted": (
         "0",
         r"planting \| practice_invariant \| supervised \| boosted_trees\n0(( \| #){3})\nmean\1\n",
@@ -229,9 +233,8 @@ def test_scripts_print_their_measurements(words, public_data, monkeypatch, caplo
     if name in ("survival_rivals", "adapting", "commands"):
         monkeypatch.setattr("crossward.fitting.steps.outer_folds", first_fold)
         monkeypatch.setattr("hazardous.SurvivalBoost", partial(SurvivalBoost, n_iter=2))
-    kept = {"planted": 3, "survival_rivals": 3, "censoring": 2, "warehouse": 2, "commands": 2}.get(
-        name, 1
-    )
+    kept = 3 if name in ("planted", "survival_rivals", "one_fold") else 1
+    kept += name in ("censoring", "warehouse", "commands")
     if name == "adapting":
         kept = {"gain": 4, "unlabelled": 3}.get(words[1], 2)
     printed = run_here([*words[:kept], *size.split()])
