@@ -1,7 +1,9 @@
 """The cores and the memory that this process really has, and how many threads a fit takes."""
 
 import atexit
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -15,6 +17,7 @@ CGROUPS = (
     ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
 )
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 GLANCE_SECONDS = 0.05
 
 
@@ -80,7 +83,13 @@ def exact_threads() -> int | None:
     return _THREADS.get().exact
 
 
-def collect_less_garbage() -> None:
-    """For a process of our own. PyTorch and the like make millions of objects, which are slow to search."""
+def manage_memory_lazily() -> None:
+    """For a process of our own, since both settings hold for the whole of it."""
+    # PyTorch and the like make millions of objects, which are slow to search.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # By default glibc hands a step's large arrays back to the system, and the next step waits for them.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
+        mallopt(M_TRIM_THRESHOLD, 256 * 2**20)

@@ -11,7 +11,7 @@ import typer
 
 import crossward
 from crossward.cli import printing
-from crossward.machine import collect_less_garbage
+from crossward.machine import manage_memory_lazily
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -335,7 +335,7 @@ def _listed(text: str) -> list[Any]:
 
 def main() -> None:
     """Status 2 is bad input, with one message. Status 1, with a traceback, is a fault of ours."""
-    collect_less_garbage()
+    manage_memory_lazily()
     # As after Ctrl-C, working files that hold patient data are then removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     log = logging.getLogger("crossward")

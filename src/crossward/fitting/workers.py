@@ -14,7 +14,7 @@ from pydantic import Field
 from crossward.cohort.shards import SIZE
 from crossward.fitting.settings import ExperimentSettings
 from crossward.fitting.steps import Experiment
-from crossward.machine import Threads, collect_less_garbage, cores, free_memory
+from crossward.machine import Threads, cores, free_memory, manage_memory_lazily
 from crossward.methods.registry import RECOMMENDED, candidates, get_method
 from crossward.settings import Settings
 
@@ -99,7 +99,7 @@ class Workers:
         from joblib.externals import loky
 
         limits = dict.fromkeys(("OMP_NUM_THREADS", "POLARS_MAX_THREADS"), str(self._threads))
-        pool = loky.ProcessPoolExecutor(1, env=limits, initializer=collect_less_garbage)
+        pool = loky.ProcessPoolExecutor(1, env=limits, initializer=manage_memory_lazily)
         return pool, pool.submit(_begin, os.getpid(), self._modules)
 
     @contextmanager
