@@ -7,9 +7,9 @@ import polars as pl
 
 from crossward.api.prepare import as_study, prepare
 from crossward.fitting.steps import Experiment, Step
+from crossward.methods.registry import expand
 from crossward.metrics.scores import score
 
-METHODS = "masked,contrastive,supervised,no_adversary,no_invariant_risk,practice_invariant"
 SCORES = ("auroc", "auprc", "brier", "ece")
 
 
@@ -23,13 +23,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study")
     parser.add_argument("site")
-    parser.add_argument("--methods", default=METHODS)
+    parser.add_argument("--methods", default="paper")
     given = parser.parse_args()
     study = as_study(given.study)
     experiment = Experiment(prepare(study).cohort.examples, study)
     tested = experiment.view(given.site).tested.rows
     print("method", *SCORES, *SCORES, "probe", "parameters", "steps", "seconds", sep=" | ")
-    for method in given.methods.split(","):
+    for method in expand(given.methods.split(",")):
         started = time.perf_counter()
         found = experiment.take(Step(method, given.site, study.seed))
         rows, notes = tested.with_columns(risk=pl.Series(found["risks"]["risk"])), found["notes"]

@@ -110,6 +110,15 @@ SCRIPTS = {
         r"planting \| practice_invariant \| supervised \| boosted_trees\n0(( \| #){3})\nmean\1\n",
     ),
 }
+# How many of the page's words come before the small arguments, if more than the script's name.
+KEPT = {
+    "planted": 3,
+    "survival_rivals": 3,
+    "one_fold": 3,
+    "censoring": 2,
+    "warehouse": 2,
+    "commands": 2,
+}
 POSITIVE = r"(?=[\d.]*[1-9])[\d.]+"
 # Criteria that keep a small part of each large data set.
 THINNED = {
@@ -233,8 +242,7 @@ def test_scripts_print_their_measurements(words, public_data, monkeypatch, caplo
     if name in ("survival_rivals", "adapting", "commands"):
         monkeypatch.setattr("crossward.fitting.steps.outer_folds", first_fold)
         monkeypatch.setattr("hazardous.SurvivalBoost", partial(SurvivalBoost, n_iter=2))
-    kept = 3 if name in ("planted", "survival_rivals", "one_fold") else 1
-    kept += name in ("censoring", "warehouse", "commands")
+    kept = KEPT.get(name, 1)
     if name == "adapting":
         kept = {"gain": 4, "unlabelled": 3}.get(words[1], 2)
     printed = run_here([*words[:kept], *size.split()])
